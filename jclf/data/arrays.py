@@ -1,0 +1,158 @@
+"""Plain arrays as features, and new rows of any kind in the layout of an existing schema."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Num
+
+from jclf.data import limits
+from jclf.data.cells import read_cells
+from jclf.data.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
+from jclf.data.schema import UNSEEN, Column, Schema
+from jclf.data.table import Table, counted, listing, match_name, suggestion
+from jclf.errors import InputError
+
+
+def read_array(x: Any, source: str) -> tuple[Num[np.ndarray, "rows columns"], Schema]:
+    """Validate an array of features or of images, and flatten it to rows."""
+    array = _as_numbers(x, source)
+    image_shape = None
+    if array.ndim == 4 and array.shape[3] == 1:
+        array = array[..., 0]
+    if array.ndim == 3 or (array.ndim == 4 and array.shape[3] == 3):
+        image_shape = array.shape[1:]
+    elif array.ndim not in (1, 2):
+        raise InputError(
+            f"{source}: x has shape {array.shape}. Give it as (rows, features), or as images: "
+            "(rows, height, width) or (rows, height, width, 3)."
+        )
+    if array.size == 0:
+        raise InputError(f"{source}: x has no {'features' if len(array) else 'rows'} (shape {array.shape}).")
+    limits.check_cells(len(array), array.size // len(array), source)
+    array = array.reshape(len(array), -1)
+    if array.dtype not in (np.uint8, np.float32):
+        array = array.astype(np.float64, copy=False)
+    if not (np.isfinite(array.min()) and np.isfinite(array.max())):
+        row, column = np.unravel_index(np.isfinite(array).argmin(), array.shape)
+        what = "NaN" if np.isnan(array[row, column]) else "infinite"
+        raise InputError(
+            f"{source}: x[{row}, {column}] is {what}. Correct it"
+            + (", or pass a DataFrame, whose missing values are imputed." if what == "NaN" else ".")
+        )
+    columns = () if image_shape else tuple(Column(f"x{i}") for i in range(array.shape[1]))
+    return array, Schema(columns, image_shape, byte_valued=array.dtype == np.uint8)
+
+
+def conform_array(schema: Schema, x: Any, source: str) -> tuple[Num[np.ndarray, "rows columns"], list[str]]:
+    """An array of new rows under `schema`, and notes on it. One row may come without its row axis."""
+    if any(column.levels is not None for column in schema.columns):
+        frame = pd.DataFrame(np.atleast_2d(np.asarray(x, dtype=object))).infer_objects()
+        conformed, _, notes = conform_table(schema, Table.from_frame(frame, source))
+        return conformed, notes
+    array = _as_numbers(x, source)
+    if array.shape == schema.image_shape or (array.ndim == 1 and schema.width > 1):
+        array = array[None]
+    array, found = read_array(array, source)
+    if found.image_shape and schema.image_shape and found.image_shape != schema.image_shape:
+        raise InputError(
+            f"{source}: the images have shape {found.image_shape}, but the training images have shape "
+            f"{schema.image_shape}. Resize them, or pass them as image files."
+        )
+    if found.width != schema.width:
+        raise InputError(
+            f"{source} has {counted(found.width, 'feature')}, but the training data has {schema.width:,}."
+        )
+    if schema.byte_valued and not found.byte_valued:
+        as_bytes = array.clip(0, 255).astype(np.uint8)
+        return (as_bytes if np.array_equal(as_bytes, array) else array), []
+    return (array.astype(np.float32) if found.byte_valued and not schema.byte_valued else array), []
+
+
+def conform_table(schema: Schema, table: Table) -> tuple[np.ndarray, str | None, list[str]]:
+    """A table of new rows under `schema`: its features, the name of its target if it has one, and notes."""
+    if table.frame.empty:
+        raise InputError(f"{table.source} has no rows.")
+    limits.check_cells(len(table.frame), schema.width, table.source)
+    if table.decimal is None:
+        table = replace(table, decimal=schema.decimal)
+    columns = schema.columns or tuple(Column(f"pixel{i}") for i in range(schema.width))
+    sources, target = _locate(schema, [column.name for column in columns], table)
+    x = np.empty((len(table.frame), len(columns)))
+    notes = []
+    for position, (column, name) in enumerate(zip(columns, sources, strict=True)):
+        if column.levels is None:
+            x[:, position] = table.numbers(name)
+            continue
+        cells = read_cells(table.frame[name])
+        texts = np.array(cells.texts.to_pylist(), dtype=object)
+        codes = match_labels(column.levels, texts)
+        if (unseen := codes == UNKNOWN_LABEL).any():
+            notes.append(f"{name!r} has categories that the training data lacks: {listing(texts[unseen])}.")
+        recoded = np.select([unseen, codes == BLANK_LABEL], [UNSEEN, np.nan], codes)
+        x[:, position] = cells.per_row(recoded, np.nan)
+    if not schema.source_columns:  # Trained on an array, which has no medians to fill a blank with.
+        x, _ = conform_array(schema, x, table.source)
+    return x, target, notes
+
+
+def as_frame(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> pd.DataFrame:
+    """Rows as the table that they stand for, with the categories spelt out."""
+    return pd.DataFrame(
+        {
+            column.name: values
+            if column.levels is None
+            else pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), list(column.levels))
+            for column, values in zip(schema.columns, x.T, strict=True)
+        }
+    )
+
+
+def _locate(schema: Schema, wanted: list[str], table: Table) -> tuple[list[str], str | None]:
+    """The table's names for the features and the target: by name where both sides have names."""
+    names = table.names
+    if schema.named and table.named:
+        # A column that is the exact match of one feature cannot also stand in for another.
+        exact = set(names) & {*wanted, *schema.source_columns}
+        others = [name for name in names if name not in exact]
+        found = {name: name if name in exact else match_name(name, others) for name in wanted}
+        if missing := [name for name, match in found.items() if match is None]:
+            raise InputError(
+                f"{table.source} lacks {counted(len(missing), 'column')} of the training data: "
+                f"{listing(missing)}.{suggestion(missing[0], others)} Its columns are {listing(names, 30)}."
+            )
+        target = schema.target and (schema.target if schema.target in exact else match_name(schema.target, others))
+        return [match for match in found.values() if match], target
+
+    target = schema.target or "the label"
+    everything = list(schema.source_columns) or [*wanted, target]
+    for layout in (wanted, everything, [name for name in everything if name != target]):
+        if len(layout) == len(names):
+            by_position = dict(zip(layout, names, strict=True))
+            return [by_position[name] for name in wanted], by_position.get(target)
+    raise InputError(
+        f"{table.source} has {counted(len(names), 'column')}, but the training data has "
+        f"{counted(len(wanted), 'feature')} among {len(everything):,} columns. Without a header on both, "
+        "columns go by position: give the same columns in the same order."
+    )
+
+
+def _as_numbers(x: Any, source: str) -> np.ndarray:
+    if hasattr(x, "toarray"):  # A SciPy sparse matrix.
+        limits.check_cells(x.shape[0], x.shape[-1], source)
+        x = x.toarray()
+    try:
+        array = np.ma.filled(x.astype(np.float64), np.nan) if np.ma.is_masked(x) else np.asarray(x)
+        if array.dtype.kind in "OUS":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{source}: x must be numbers in rows of equal length ({error}). "
+            "For categories or blanks, pass a DataFrame."
+        ) from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{source}: x must hold real numbers, but its type is {array.dtype}.")
+    return array

@@ -1,0 +1,286 @@
+"""`Dataset`: features and labels, validated once, in the one layout that the rest of jclf reads."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int, Num
+
+from jclf.data import limits
+from jclf.data.arrays import as_frame, conform_array, conform_table, read_array
+from jclf.data.cells import read_cells
+from jclf.data.encoding import encoded_width
+from jclf.data.features import Overrides, read_features
+from jclf.data.labels import (
+    BLANK_LABEL,
+    as_vector,
+    check_labels,
+    code_values,
+    looks_continuous,
+    looks_like_counts,
+    match_labels,
+    read_labels,
+    unite_classes,
+)
+from jclf.data.schema import Schema
+from jclf.data.table import Table, counted, listing
+from jclf.errors import InputError
+
+
+class Dataset:
+    """Labelled rows.
+
+    Args:
+        x: An array of shape (rows,), (rows, features), (rows, height, width) or (rows, height, width, 3);
+            or a DataFrame, which may hold categories and blanks.
+        y: A label for each row, or the name of a column of the DataFrame.
+        groups: The subject of each row, or a column name. A group is never split between training and test.
+        weights: A non-negative weight for each row, or a column name.
+        test: Rows kept for the final score: a `Dataset` or a pair `(x, y)`.
+        name: What messages and reports call the data.
+
+    Example:
+        >>> Dataset([0.9, 1.2, 7.8, 8.9], ["plastic", "plastic", "metal", "metal"])
+        Dataset('data': 4 rows, 1 feature, 2 classes)
+    """
+
+    x: Num[np.ndarray, "rows columns"]
+    """Images are flattened. In a table, a category is its index in `Column.levels` and a blank is NaN."""
+    y: Int[np.ndarray, " rows"]
+    """An index into `classes`."""
+    classes: np.ndarray
+    """The sorted labels, counting any that only the test set has."""
+    schema: Schema
+    name: str
+    row_names: np.ndarray
+    """How a user finds each row: its line in the file, its image's path, or its index."""
+    left_out: dict[str, Int[np.ndarray, " rows"]]
+    """The columns left out as ids or text, as codes that are equal where the values are."""
+    groups: Int[np.ndarray, " rows"] | None = None
+    weights: Float[np.ndarray, " rows"] | None = None
+    test: Dataset | None = None
+    notes: tuple[str, ...] = ()
+    """What was decided while reading."""
+
+    def __init__(
+        self, x: Any, y: Any, *, groups: Any = None, weights: Any = None, test: Any = None, name: str = "data"
+    ) -> None:
+        self.name = name
+        if isinstance(x, pd.Series):
+            x = x.to_frame()
+        if isinstance(x, pd.DataFrame):
+            self._read_table(Table.from_frame(x, name), y, groups, weights, Overrides())
+        else:
+            self.x, self.schema = read_array(x, name)
+            self.row_names, self.left_out = np.arange(len(self.x)), {}
+            self._read_labels(as_vector(y, "y", len(self.x), name))
+            self._read_groups_and_weights(groups, weights)
+        if test is not None:
+            vars(self).update(vars(self.with_test(test)))
+
+    @classmethod
+    def from_table(cls, table: Table, target: Any, groups: Any, overrides: Overrides) -> Dataset:
+        """Interpret a table. With no target named, it is the last column."""
+        data = cls.__new__(cls)
+        data.name = table.source
+        data._read_table(table, None if target is None else str(target), groups, None, overrides)
+        return data
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The source columns that are used. Images have the one feature "pixels"."""
+        return tuple(column.name for column in self.schema.columns) or ("pixels",)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __repr__(self) -> str:
+        shape = self.schema.image_shape
+        width = f"{' x '.join(map(str, shape))} images" if shape else counted(self.schema.width, "feature")
+        test = "" if self.test is None else f", {counted(len(self.test), 'test row')}"
+        return f"Dataset({self.name!r}: {counted(len(self), 'row')}, {width}, {len(self.classes)} classes{test})"
+
+    def replace(self, **attributes: Any) -> Dataset:
+        """A shallow copy with some attributes changed. Nothing is validated."""
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
+
+    def subset(self, rows: Any) -> Dataset:
+        """Some of the rows (indices, a mask or a slice), with the same schema and classes and no test set."""
+        return self.replace(
+            x=self.x[rows],
+            y=self.y[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            row_names=self.row_names[rows],
+            left_out={name: codes[rows] for name, codes in self.left_out.items()},
+            test=None,
+        )
+
+    def with_test(self, test: Dataset | tuple[Any, Any]) -> Dataset:
+        """This data with a test set, which is re-coded to this schema and these classes."""
+        name = f"{self.name} (test)"
+        if isinstance(test, Dataset):
+            x, notes = test.x_under(self.schema)
+            rows = self._unlabelled(x, test.row_names, test.name, notes)
+            rows = rows.replace(groups=test.groups, weights=test.weights)
+            return self._with_test(rows, test.classes[test.y])
+        if not isinstance(test, tuple | list) or len(test) != 2:
+            raise InputError(f"{self.name}: test must be a Dataset or a pair (x, y).")
+
+        x, y = test
+        if isinstance(x, pd.DataFrame | pd.Series):
+            table = Table.from_frame(pd.DataFrame(x), name)
+            x, _, notes = conform_table(self.schema, table)
+            row_names = table.frame.index.to_numpy()
+            y = read_labels(table, table.find(y))[0] if isinstance(y, str) else y
+        else:
+            x, notes = conform_array(self.schema, x, name)
+            row_names = np.arange(len(x))
+        return self.with_test_rows(x, as_vector(y, "y", len(x), name), row_names, name, notes)
+
+    def with_test_rows(
+        self, x: np.ndarray, labels: np.ndarray, row_names: np.ndarray, name: str, notes: list[str]
+    ) -> Dataset:
+        """As `with_test`, for rows that are already in this schema's layout."""
+        return self._with_test(self._unlabelled(x, row_names, name, notes), labels)
+
+    def x_under(self, schema: Schema) -> tuple[Num[np.ndarray, "rows columns"], list[str]]:
+        """These rows in the layout of another schema, and notes on what did not fit."""
+        if self.schema == schema:
+            return self.x, []
+        if self.schema.source_columns:
+            table = Table(as_frame(self.schema, self.x), self.name, named=self.schema.named)
+            x, _, notes = conform_table(schema, table)
+            return x, notes
+        return conform_array(schema, self.x.reshape(len(self), *self.schema.image_shape or [-1]), self.name)
+
+    def _unlabelled(self, x: np.ndarray, row_names: np.ndarray, name: str, notes: list[str]) -> Dataset:
+        return self.replace(
+            x=x, row_names=row_names, name=name, notes=tuple(notes), groups=None, weights=None, left_out={}
+        )
+
+    def _with_test(self, test: Dataset, labels: np.ndarray) -> Dataset:
+        classes = unite_classes(self.classes, labels, test.name)
+        test = test.replace(classes=classes, y=match_labels(classes, labels), test=None)
+        notes = list(test.notes)
+        if (blank := test.y == BLANK_LABEL).any():
+            if blank.all():
+                raise InputError(f"{test.name}: no row has a label, so it cannot serve as a test set.")
+            notes.append(f"Left out {counted(blank.sum(), 'row')} with no label.")
+            test = test.subset(~blank)
+        recode = match_labels(classes, self.classes)
+        if new := np.delete(classes, recode).tolist():
+            notes.append(f"No training row is labelled {listing(new)}, so those rows can only be errors.")
+        notes = [*self.notes, *(f"Test set: {note}" for note in notes)]
+        return self.replace(classes=classes, y=recode[self.y], test=test, notes=tuple(notes))
+
+    def _read_table(self, table: Table, y: Any, groups: Any, weights: Any, overrides: Overrides) -> None:
+        source_rows = len(table.frame)
+        if table.frame.empty:
+            raise InputError(f"{self.name} has no {'columns' if source_rows else 'rows'}.")
+        limits.check_cells(*table.frame.shape, self.name)
+        overrides = overrides.resolve(table)
+        notes = list(table.notes)
+        reserved = [table.find(name) for name in (groups, weights) if isinstance(name, str)]
+        if y is None:
+            y = _last_column(table, [*reserved, *overrides.drop])
+            notes.append(f"The target is the last column, {y!r}. To choose another, pass --target.")
+
+        target, kept = None, np.arange(source_rows)
+        if isinstance(y, str):
+            target = table.find(y)
+            if target in reserved:
+                raise InputError(f"{self.name}: {target!r} cannot be both the target and groups or weights.")
+            labels, remarks = read_labels(table, target, exact=target in overrides.categorical)
+            kept = np.flatnonzero(~pd.isna(labels))
+            if not kept.size:
+                raise InputError(f"{self.name}: the target {target!r} is empty. Choose another with --target.")
+            if unlabelled := source_rows - len(kept):
+                notes.append(f"Left out {counted(unlabelled, 'row')} with no label in {target!r}.")
+                table = table.take(kept)
+            notes += remarks
+            self.classes, self.y = code_values(labels[kept], target, self.name)
+            if target not in overrides.categorical:
+                _refuse_measurements(table, target, self.classes, self.y)
+            check_labels(self.classes, self.y, f"{self.name}, column {target!r}")
+        else:
+            self._read_labels(as_vector(y, "y", source_rows, self.name))
+
+        if isinstance(groups, str):
+            groups = _group_column(table, table.find(groups))
+        elif groups is not None:
+            groups = as_vector(groups, "groups", source_rows, self.name)[kept]
+        if isinstance(weights, str):
+            weights = table.numbers(table.find(weights))
+        elif weights is not None:
+            weights = as_vector(weights, "weights", source_rows, self.name)[kept]
+        self._read_groups_and_weights(groups, weights)
+
+        unused = {target, *reserved, *overrides.drop}
+        features = read_features(table, [n for n in table.names if n not in unused], overrides, source_rows)
+        if not features.columns:
+            raise InputError(" ".join([f"{self.name} has no feature column to learn from.", *features.notes]))
+        schema = Schema(tuple(features.columns), source_columns=tuple(table.names), named=table.named)
+        self.schema = replace(schema, target=target, decimal=table.decimal)
+        widest = max(features.columns, key=lambda column: len(column.levels or ()))
+        advice = f" {widest.name!r} alone has {len(widest.levels):,} categories." if widest.levels else ""
+        way_out = f"Use fewer rows, or leave columns out with --drop.{advice}"
+        limits.check_cells(len(kept), encoded_width(self.schema), self.name, way_out)
+        self.x = np.column_stack(features.values)
+        self.row_names, self.left_out = table.frame.index.to_numpy(), features.left_out
+        self.notes = (*notes, *features.notes)
+
+    def _read_labels(self, labels: np.ndarray) -> None:
+        self.classes, self.y = code_values(labels, "y", self.name)
+        if self.classes.dtype.kind != "U" and looks_continuous(self.classes, self.y):
+            raise InputError(
+                f"{self.name}: y looks continuous, with {len(self.classes):,} different values in "
+                f"{len(self):,} rows. Bin it into classes or, if these are classes, pass them as strings."
+            )
+        check_labels(self.classes, self.y, self.name)
+
+    def _read_groups_and_weights(self, groups: Any, weights: Any) -> None:
+        if groups is not None:
+            _, self.groups = code_values(as_vector(groups, "groups", len(self), self.name), "groups", self.name)
+        if weights is not None:
+            given = as_vector(weights, "weights", len(self), self.name)
+            self.weights = np.asarray(pd.to_numeric(given, errors="coerce"), dtype=np.float64)
+            if (bad := ~np.isfinite(self.weights) | (self.weights < 0)).any():
+                raise InputError(
+                    f"{self.name}: weights must be finite and not negative, but the one at index "
+                    f"{bad.argmax()} is {given[bad.argmax()]}."
+                )
+            if not self.weights.any():
+                raise InputError(f"{self.name}: all the weights are zero. At least one must be positive.")
+
+
+def _last_column(table: Table, excluded: list[str]) -> str:
+    candidates = (name for name in reversed(table.names) if name not in excluded)
+    return next((name for name in candidates if len(read_cells(table.frame[name]).texts)), table.names[-1])
+
+
+def _group_column(table: Table, name: str) -> np.ndarray:
+    labels, _ = read_labels(table, name)
+    if (blank := pd.isna(labels)).any():
+        raise InputError(f"{table.where(name, blank.argmax())}: the group is blank. Give every row a group.")
+    return labels
+
+
+def _refuse_measurements(table: Table, target: str, classes: np.ndarray, y: np.ndarray) -> None:
+    if not (looks_continuous(classes, y) or looks_like_counts(classes, y)):
+        return
+    most = min(30, len(y) // 2)
+    likely = [n for n in table.names if n != target and 2 <= len(read_cells(table.frame[n]).texts) <= most]
+    raise InputError(
+        f"{table.source}: the target {target!r} looks "
+        f"{'like an id or free text' if classes.dtype.kind == 'U' else 'continuous'}, with {len(classes):,} "
+        f"different values in {len(y):,} rows. "
+        + (f"Likely targets: {listing(likely)}. Choose one with --target. " if likely else "")
+        + "If its values really are classes, name it in --categorical (categorical= in Python)."
+    )

@@ -1,0 +1,162 @@
+"""Class labels, categories and groups: from what users write to integer codes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from jclf.data import limits
+from jclf.data.cells import Cells, as_text, fold, matches, read_cells
+from jclf.data.table import Table, listing
+from jclf.errors import InputError
+
+BLANK_LABEL = -1
+UNKNOWN_LABEL = -2
+_FEW_CLASSES = 20
+
+
+def as_vector(values: Any, what: str, rows: int, source: str) -> np.ndarray:
+    """One value for each row, from any array-like."""
+    vector = np.asarray(values)
+    if vector.dtype.kind == "U" and isinstance(values, list | tuple):
+        vector = np.asarray(values, dtype=object)  # Or else NumPy turns a NaN into the word "nan".
+    if vector.ndim == 2 and vector.shape[1] == 1:
+        vector = vector[:, 0]
+    if vector.ndim != 1:
+        raise InputError(f"{source}: {what} must have one value for each row, but has shape {vector.shape}.")
+    if len(vector) != rows:
+        raise InputError(f"{source}: x has {rows:,} rows, but {what} has {len(vector):,}.")
+    return vector
+
+
+def code_values(values: np.ndarray, what: str, source: str) -> tuple[np.ndarray, Int[np.ndarray, " rows"]]:
+    """The sorted distinct values, in their own type, and each row's index among them."""
+    blank = pd.isna(values) | (np.isinf(values) if values.dtype.kind == "f" else False)
+    if blank.any():
+        raise InputError(
+            f"{source}: {what} is missing, NaN or infinite in {blank.sum():,} of its rows, first at index "
+            f"{blank.argmax()}. Fill those rows in or remove them."
+        )
+    if values.dtype.kind in "biuf":
+        distinct, codes = np.unique(values, return_inverse=True)
+        return distinct, codes.astype(np.int32)
+    codes, found = pd.factorize(values)
+    typed = np.array(list(found))
+    if typed.dtype.kind not in "biuf":
+        typed = np.array([as_text(value) for value in found])
+    distinct, order = np.unique(typed, return_inverse=True)
+    return distinct, order[codes].astype(np.int32)
+
+
+def check_labels(classes: np.ndarray, y: Int[np.ndarray, " rows"], source: str) -> None:
+    if len(classes) == 1:
+        raise InputError(
+            f"{source}: all {len(y):,} rows belong to one class, {classes[0].item()!r}. "
+            "A classifier needs at least two classes: check the target."
+        )
+    limits.check_classes(len(classes), source)
+
+
+def looks_continuous(classes: np.ndarray, y: Int[np.ndarray, " rows"]) -> bool:
+    """Whether these labels are measurements or ids. Classes are few, or else they repeat."""
+    many, seldom_repeat = len(classes) > _FEW_CLASSES, len(classes) > len(y) / 2
+    if classes.dtype.kind == "f" and (classes % 1 != 0).any():
+        return many or (seldom_repeat and len(classes) > 2)
+    return many and seldom_repeat
+
+
+def looks_like_counts(classes: np.ndarray, y: Int[np.ndarray, " rows"]) -> bool:
+    """Whether these are whole measurements, like ages: many, unevenly filled, and not numbered 1, 2, 3..."""
+    if classes.dtype.kind not in "iu" or len(classes) <= _FEW_CLASSES:
+        return False
+    sizes = np.bincount(y)
+    return bool(classes[-1] > len(classes) and sizes.max() > 5 * sizes.min())
+
+
+def merge_spellings(cells: Cells) -> tuple[list[str], str | None]:
+    """For each text, the commonest spelling that differs from it only in case; and a remark if any do."""
+    texts: list[str] = cells.texts.to_pylist()
+    spellings = defaultdict(list)
+    for text, count in zip(texts, cells.counts, strict=True):
+        spellings[fold(text)].append((-count, text))
+    merged = [min(spellings[fold(text)])[1] for text in texts]
+    changed = sorted((old, new) for old, new in zip(texts, merged, strict=True) if old != new)
+    if not changed:
+        return merged, None
+    return merged, (
+        f"spellings that differ only in case count as one ({changed[0][0]!r} is {changed[0][1]!r}); "
+        "name the column in --categorical to keep them apart"
+    )
+
+
+def read_labels(table: Table, name: str, *, exact: bool = False) -> tuple[np.ndarray, list[str]]:
+    """A column's labels as objects in their natural type, with None for blanks, and notes on them."""
+    column = table.frame[name]
+    cells = read_cells(column)
+    spellings, remark = (cells.texts.to_pylist(), None) if exact else merge_spellings(cells)
+    labels: list[Any] = spellings
+    numbers = table.parse(cells)
+    known = ~np.isnan(numbers.values)
+    if {fold(text) for text in spellings} <= {"true", "false"}:
+        labels, remark = [fold(text) == "true" for text in spellings], None
+    elif (
+        known.any()
+        and not (numbers.words | numbers.ambiguous).any()
+        # As numbers, codes would lose their leading zeros or their last digits.
+        and not matches(cells.texts, r"^0\d|^\d{16,}$").any()
+        and not np.isinf(numbers.values).any()
+    ):
+        kind = int if (numbers.values[known] % 1 == 0).all() else float
+        labels = [None if np.isnan(value) else kind(value) for value in numbers.values]
+    notes = [f"In {name!r}, {remark}."] if remark else []
+    return cells.per_row(np.array(labels, dtype=object), None), notes
+
+
+def match_labels(classes: Sequence[Any] | np.ndarray, labels: Any) -> Int[np.ndarray, " rows"]:
+    """Each label's index among `classes`: -1 for a blank, and -2 for a label that is none of them.
+
+    An exact match comes first. Failing that, case and spacing are ignored, and "1" matches 1 and 1.0.
+    """
+    exact = {as_text(label): code for code, label in enumerate(classes)}
+    loose: dict[str | float, int] = {}
+    for text, code in exact.items():
+        key = _loose_key(text)
+        loose[key] = UNKNOWN_LABEL if key in loose else code
+
+    def find(text: str) -> int:
+        fallback = UNKNOWN_LABEL if text.strip() else BLANK_LABEL
+        return exact[text] if text in exact else loose.get(_loose_key(text), fallback)
+
+    codes, distinct = pd.factorize(np.asarray(labels, dtype=object))
+    return np.array([*(find(as_text(label)) for label in distinct), BLANK_LABEL], dtype=np.int32)[codes]
+
+
+def unite_classes(classes: np.ndarray, labels: np.ndarray, source: str) -> np.ndarray:
+    """`classes`, widened by those of a test set's labels that are not among them."""
+    unknown = match_labels(classes, labels) == UNKNOWN_LABEL
+    if not unknown.any():
+        return classes
+    extra, _ = code_values(labels[unknown], "y", source)
+    if unknown.all() or (classes.dtype.kind != "U" and extra.dtype.kind == "U"):
+        raise InputError(
+            f"{source} has the labels {listing(extra.tolist())}, but the training classes are "
+            f"{listing(classes.tolist())}. Label both sets in the same way."
+        )
+    if classes.dtype.kind == "U":
+        extra = np.array([as_text(label) for label in extra])
+    united = np.union1d(classes, extra)
+    limits.check_classes(len(united), source)
+    return united
+
+
+def _loose_key(text: str) -> str | float:
+    try:
+        number = float(text.replace(",", "."))
+    except ValueError:
+        return fold(text)
+    return number if abs(number) < 1e15 else fold(text)

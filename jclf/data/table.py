@@ -1,0 +1,144 @@
+"""A table whose header has been found and whose columns are yet to be interpreted."""
+
+from __future__ import annotations
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jclf.data.cells import Cells, Numbers, fold, parse_numbers, read_cells
+from jclf.errors import InputError
+
+
+@dataclass(frozen=True)
+class Table:
+    frame: pd.DataFrame
+    """Columns have distinct names. The index holds what to call each row in messages."""
+    source: str
+    row_word: str = "row"
+    named: bool = True
+    decimal: str | None = "."
+    """The mark to assume in a column that proves none. None if there is no telling."""
+    decimal_given: bool = False
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame, source: str, decimal: str | None = None) -> Table:
+        renamed = frame.set_axis(distinct_names(frame.columns), axis="columns")
+        named = not isinstance(frame.columns, pd.RangeIndex)
+        return cls(renamed, source, named=named, decimal=decimal or ".", decimal_given=bool(decimal))
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.frame.columns)
+
+    def take(self, rows: np.ndarray) -> Table:
+        return replace(self, frame=self.frame.iloc[rows])
+
+    def where(self, name: str, row: int | np.integer) -> str:
+        """The place of a cell, to open a message."""
+        return f"{self.source}, {self.row_word} {self.frame.index[row]}, column {name!r}"
+
+    def find(self, wanted: Any) -> str:
+        """The column that a user means by a name or by a position counted from 1."""
+        if (name := match_name(str(wanted), self.names)) is not None:
+            return name
+        positions = {str(i): name for i, name in enumerate(self.names, 1)}
+        positions["last"] = positions["-1"] = self.names[-1]
+        if str(wanted) in positions:
+            return positions[str(wanted)]
+        advice = suggestion(str(wanted), self.names)
+        if not self.named:
+            advice += " The table seems to have no header; if it has, pass --header (header=True in Python)."
+        raise InputError(
+            f"{self.source} has no column {str(wanted)!r}.{advice} Its columns are {listing(self.names, 30)}."
+        )
+
+    def holds_numbers(self, name: str) -> bool:
+        """Whether the source itself types this column as numeric."""
+        return self.frame[name].dtype.kind in "iuf"
+
+    def parse(self, cells: Cells) -> Numbers:
+        return parse_numbers(cells.texts, self.decimal, insist=self.decimal_given)
+
+    def numbers(self, name: str) -> Float[np.ndarray, " rows"]:
+        """A column that has to be numeric, with NaN for its blanks."""
+        if self.frame[name].dtype.kind in "biuf":
+            return self.finite(name, self.frame[name].to_numpy(dtype=np.float64, na_value=np.nan))
+        cells = read_cells(self.frame[name])
+        numbers = self.parse(cells)
+        if numbers.words.any():
+            raise InputError(
+                f"{self.first(name, cells, numbers.words)} is not a number, and this column is numeric. "
+                "Correct the cell or leave it blank."
+            )
+        return self.values(name, cells, numbers)
+
+    def values(self, name: str, cells: Cells, numbers: Numbers) -> Float[np.ndarray, " rows"]:
+        """The numbers of a parsed column, refusing to guess at any."""
+        if numbers.ambiguous.any():
+            raise InputError(
+                f"{self.first(name, cells, numbers.ambiguous)} could have a decimal mark or a thousands "
+                "mark. Give the decimal mark: --decimal , or --decimal . (decimal= in Python)."
+            )
+        return self.finite(name, cells.per_row(numbers.values, np.nan))
+
+    def finite(self, name: str, values: np.ndarray) -> np.ndarray:
+        if (infinite := np.isinf(values)).any():
+            raise InputError(
+                f"{self.where(name, infinite.argmax())}: the value is infinite. Correct it or leave it blank."
+            )
+        return values
+
+    def first(self, name: str, cells: Cells, flagged: np.ndarray) -> str:
+        """The place and the text of the first flagged cell, to open a message."""
+        row = cells.per_row(flagged, False).argmax()
+        return f"{self.where(name, row)}: {cells.texts[cells.codes[row]].as_py()[:60]!r}"
+
+
+def distinct_names(header: Iterable[Any]) -> list[str]:
+    """Name the unnamed columns by position, and number the repeats."""
+    names: dict[str, None] = {}
+    for position, cell in enumerate(header, 1):
+        name = unicodedata.normalize("NFC", " ".join(str(cell).split())) or f"column{position}"
+        if name in names:
+            name = next(numbered for n in count(2) if (numbered := f"{name} ({n})") not in names)
+        names[name] = None
+    return list(names)
+
+
+def match_name(wanted: str, names: Sequence[str]) -> str | None:
+    """The one name that equals `wanted`: exactly, or but for case and spacing, or but for accents too."""
+    if wanted in names:
+        return wanted
+    for key in (fold, without_accents):
+        found = [name for name in names if key(name) == key(wanted)]
+        if len(found) == 1:
+            return found[0]
+    return None
+
+
+def without_accents(text: str) -> str:
+    return "".join(c for c in unicodedata.normalize("NFD", fold(text)) if not unicodedata.combining(c))
+
+
+def suggestion(wanted: str, names: Iterable[str]) -> str:
+    by_key = {fold(name): name for name in names}
+    close = difflib.get_close_matches(fold(wanted), by_key, n=1)
+    return f" Did you mean {by_key[close[0]]!r}?" if close else ""
+
+
+def listing(items: Iterable[Any], most: int = 8) -> str:
+    shown = [repr(item) for item in items]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def counted(number: int | np.integer, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
