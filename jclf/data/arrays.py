@@ -124,7 +124,9 @@ def _locate(schema: Schema, wanted: list[str], table: Table) -> tuple[list[str],
                 f"{table.source} lacks {counted(len(missing), 'column')} of the training data: "
                 f"{listing(missing)}.{suggestion(missing[0], others)} Its columns are {listing(names, 30)}."
             )
-        target = schema.target and (schema.target if schema.target in exact else match_name(schema.target, others))
+        target = schema.target and (
+            schema.target if schema.target in exact else match_name(schema.target, others)
+        )
         return [match for match in found.values() if match], target
 
     target = schema.target or "the label"

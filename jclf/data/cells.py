@@ -42,7 +42,7 @@ class Cells:
 
     def per_row(self, per_text: Any, blank: Any) -> np.ndarray:
         """Spread a value for each text over the rows."""
-        return np.append(per_text, [blank])[self.codes]
+        return np.concatenate([per_text, [blank]])[self.codes]
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def read_cells(column: pd.Series) -> Cells:
         texts = [as_text(value) for value in distinct]
     texts = tidy(pa.array(texts, pa.large_string()))
     texts = pc.if_else(pc.is_in(texts, pa.array(BLANKS, texts.type)), None, texts).dictionary_encode()
-    recode = np.append(texts.indices.fill_null(-1).to_numpy(), -1)
+    recode = np.concatenate([texts.indices.fill_null(-1).to_numpy(), [-1]])
     return Cells(texts.dictionary, recode[codes])
 
 

@@ -102,7 +102,9 @@ class Dataset:
         shape = self.schema.image_shape
         width = f"{' x '.join(map(str, shape))} images" if shape else counted(self.schema.width, "feature")
         test = "" if self.test is None else f", {counted(len(self.test), 'test row')}"
-        return f"Dataset({self.name!r}: {counted(len(self), 'row')}, {width}, {len(self.classes)} classes{test})"
+        return (
+            f"Dataset({self.name!r}: {counted(len(self), 'row')}, {width}, {len(self.classes)} classes{test})"
+        )
 
     def replace(self, **attributes: Any) -> Dataset:
         """A shallow copy with some attributes changed. Nothing is validated."""
@@ -200,7 +202,9 @@ class Dataset:
             labels, remarks = read_labels(table, target, exact=target in overrides.categorical)
             kept = np.flatnonzero(~pd.isna(labels))
             if not kept.size:
-                raise InputError(f"{self.name}: the target {target!r} is empty. Choose another with --target.")
+                raise InputError(
+                    f"{self.name}: the target {target!r} is empty. Choose another with --target."
+                )
             if unlabelled := source_rows - len(kept):
                 notes.append(f"Left out {counted(unlabelled, 'row')} with no label in {target!r}.")
                 table = table.take(kept)
@@ -247,7 +251,9 @@ class Dataset:
 
     def _read_groups_and_weights(self, groups: Any, weights: Any) -> None:
         if groups is not None:
-            _, self.groups = code_values(as_vector(groups, "groups", len(self), self.name), "groups", self.name)
+            _, self.groups = code_values(
+                as_vector(groups, "groups", len(self), self.name), "groups", self.name
+            )
         if weights is not None:
             given = as_vector(weights, "weights", len(self), self.name)
             self.weights = np.asarray(pd.to_numeric(given, errors="coerce"), dtype=np.float64)

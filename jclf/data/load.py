@@ -1,6 +1,169 @@
-"""`load`: a data set from its name."""
+"""`load`: a `Dataset` from a file, a folder, a DataFrame or the name of a built-in set."""
 
-from jclf.data.builtin import load_built_in as load
-from jclf.data.labels import match_labels
+from __future__ import annotations
 
-__all__ = ["load", "match_labels"]
+from collections.abc import Sequence
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jclf.data.builtin import is_built_in, load_built_in
+from jclf.data.dataset import Dataset
+from jclf.data.features import Overrides
+from jclf.data.images import find_images, read_images
+from jclf.data.labels import as_vector, check_labels, code_values, match_labels
+from jclf.data.queries import Queries, read_queries
+from jclf.data.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
+from jclf.data.table import counted, listing
+from jclf.errors import InputError
+
+__all__ = ["Queries", "load", "match_labels", "read_queries"]
+
+_SPLIT_FOLDERS = {"train", "test", "val", "valid", "validation"}
+
+
+def load(
+    source: str | PathLike[str] | pd.DataFrame,
+    target: str | int | None = None,
+    *,
+    groups: Any = None,
+    test: Any = None,
+    drop: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    numeric: Sequence[str] = (),
+    decimal: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+) -> Dataset:
+    """Read a data set. What was decided along the way is in its `notes`.
+
+    Args:
+        source: A text table, workbook, Parquet, npz or IDX file; a folder with a subfolder of images for
+            each class; a DataFrame; or `mnist`, `digits`, `faces:subject`, `faces:sunglasses`, `faces:pose`,
+            `faces:expression`, `waste`, `metals` or `tfds:NAME`.
+        target: The column of labels, by name or by position from 1. By default, the last column.
+        groups: The column that says which subject each row comes from, or a value for each row.
+        test: A second source, kept for the final score and read in the same way as the first.
+        drop: Columns to leave out.
+        keep: Columns to use although they look like ids or free text.
+        categorical: Columns to read as categories, exactly as they are spelt.
+        numeric: Columns to read as numbers, with any words in them as blanks.
+        decimal: "." or ",", for a file in which 1,234 could be read both ways.
+        header: Whether the first row names the columns, for a file that leaves it in doubt.
+        sheet: The sheet to read, for a workbook that has several.
+
+    Example:
+        >>> load("digits")
+        Dataset('digits': 1,797 rows, 8 x 8 images, 10 classes)
+    """
+    options = TableOptions(decimal, header, sheet)
+    overrides = Overrides(drop, keep, categorical, numeric)
+    if not isinstance(source, str | PathLike | pd.DataFrame):
+        raise InputError(
+            f"load takes a path, a name or a DataFrame, not {type(source).__name__}. "
+            "For arrays, use Dataset(x, y)."
+        )
+    if is_built_in(source):
+        _refuse_table_options(source, target=target, **vars(overrides), **vars(options))
+        data = _with_groups(load_built_in(str(source)), groups)
+    else:
+        found = source if isinstance(source, pd.DataFrame) else existing_path(source)
+        data = _read(found, target, groups, overrides, options)
+    if test is None:
+        return data
+    if isinstance(test, Dataset | tuple):
+        return data.with_test(test)
+    return _with_test_source(data, test, options)
+
+
+def _read(
+    source: Path | pd.DataFrame, target: Any, groups: Any, overrides: Overrides, options: TableOptions
+) -> Dataset:
+    if isinstance(source, pd.DataFrame) or kind_of(source) == "table":
+        expected = [name for name in (target, groups) if isinstance(name, str)]
+        return Dataset.from_table(read_table(source, options, expected), target, groups, overrides)
+    if kind_of(source) == "image":
+        raise InputError(f"{source} is one image. Give a folder with a subfolder of images for each class.")
+    _refuse_table_options(source, **vars(overrides), **vars(options))
+    if source.suffix.lower() != ".npz":
+        _refuse_table_options(source, target=target)
+    if kind_of(source) == "folder":
+        return _with_groups(_read_folder(source), groups)
+
+    arrays = read_arrays(source, target, groups)
+    if "y" not in arrays or ("x_test" in arrays) != ("y_test" in arrays):
+        raise InputError(
+            f"{source} lacks labels. An .npz file needs y beside x, and y_test beside x_test; an IDX file "
+            "such as train-images-idx3-ubyte needs train-labels-idx1-ubyte beside it."
+        )
+    test = (arrays["x_test"], arrays["y_test"]) if "x_test" in arrays else None
+    data = Dataset(
+        arrays["x"],
+        arrays["y"],
+        groups=arrays.get("groups"),
+        weights=arrays.get("weights"),
+        test=test,
+        name=str(source),
+    )
+    return data if isinstance(groups, str) and "groups" in arrays else _with_groups(data, groups)
+
+
+def _read_folder(folder: Path) -> Dataset:
+    files = find_images(folder)
+    subfolders = {name.lower(): name for name in files.labels if name is not None}
+    if "train" in subfolders and subfolders.keys() <= _SPLIT_FOLDERS:
+        return _read_split_folder(folder, subfolders)
+    if not subfolders:
+        raise InputError(f"{folder} has images but no subfolders. Put each class's images in a subfolder.")
+
+    labelled = np.flatnonzero(~pd.isna(files.labels))
+    check_labels(*code_values(files.labels[labelled], "the class", str(folder)), str(folder))
+    pixels, notes = read_images([files.paths[row] for row in labelled], str(folder))
+    if loose := len(files.paths) - len(labelled):
+        notes.append(f"Left out {counted(loose, 'image')} not in any class's subfolder.")
+    visible = (path.name for path in sorted(folder.iterdir()) if path.is_dir() and path.name[0] not in "._")
+    if empty := [name for name in visible if name.lower() not in subfolders]:
+        notes.append(f"Found no images in {listing(empty)}.")
+    data = Dataset(pixels, files.labels[labelled], name=str(folder))
+    return data.replace(row_names=files.names[labelled], notes=(*files.notes, *notes))
+
+
+def _read_split_folder(folder: Path, splits: dict[str, str]) -> Dataset:
+    """Subfolders called train and test are the parts of one set, not two classes."""
+    data = _read_folder(folder / splits.pop("train"))
+    if not splits:
+        return data
+    held_out = splits.pop(min(splits))  # "test" sorts before the names for validation.
+    note = f"The subfolder {held_out!r} is the test set" + "".join(
+        f"; {n!r} is unused" for n in splits.values()
+    )
+    return _with_test_source(data.replace(notes=(*data.notes, f"{note}.")), folder / held_out, TableOptions())
+
+
+def _with_test_source(data: Dataset, test: Any, options: TableOptions) -> Dataset:
+    name = str(test) if isinstance(test, str | PathLike) else f"{data.name} (test)"
+    rows = read_queries(data.schema, test, **asdict(options))
+    if rows.labels is None:
+        lack = f"column {data.schema.target!r}" if data.schema.source_columns else "labels"
+        raise InputError(f"{name} has no {lack}, so it cannot be a test set. To label it, use jclf predict.")
+    return data.with_test_rows(rows.x, rows.labels, rows.row_names, name, list(rows.notes))
+
+
+def _with_groups(data: Dataset, groups: Any) -> Dataset:
+    if groups is None:
+        return data
+    if isinstance(groups, str):
+        remark = "It has its own groups already." if data.groups is not None else "Pass a value for each row."
+        raise InputError(f"{data.name} has no column {groups!r} to group by. {remark}")
+    _, codes = code_values(as_vector(groups, "groups", len(data), data.name), "groups", data.name)
+    return data.replace(groups=codes)
+
+
+def _refuse_table_options(source: object, **options: Any) -> None:
+    if given := [f"--{name}" for name, value in options.items() if value not in (None, (), [])]:
+        raise InputError(f"{source} is not a table file, so {' and '.join(given)} cannot apply to it.")

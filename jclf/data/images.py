@@ -1,0 +1,133 @@
+"""Image files of any size and colour mode, as one array of bytes."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import UInt8
+
+from jclf.data import limits
+from jclf.data.files import reading
+from jclf.data.table import counted, listing
+from jclf.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_SIDE = 64
+"""Larger images are shrunk until their longer side is this. Small classifiers gain nothing from more."""
+SUFFIXES = {".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm", ".pnm", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
+_GREY_MODES = {"1", "L", "LA", "F", "I", "I;16", "I;16B", "I;16L"}
+_EXIF_ORIENTATION, _QUARTER_TURNS = 0x0112, {5, 6, 7, 8}
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    paths: list[Path]
+    names: np.ndarray
+    """The paths relative to the folder."""
+    labels: np.ndarray
+    """The subfolder that holds each image, or None for one that lies loose."""
+    notes: list[str]
+
+
+def find_images(folder: Path) -> ImageFiles:
+    """The images at any depth under a folder, in path order."""
+    names, strays = [], []
+    with reading(folder, "a folder"):
+        for path in _walk(folder):
+            name = path.relative_to(folder)
+            hidden = any(part.startswith((".", "__MACOSX")) for part in name.parts)
+            (names if path.suffix.lower() in SUFFIXES and not hidden else strays).append(name)
+    if not names:
+        raise InputError(
+            f"{folder} holds no images (PNG, JPEG, PGM...). A folder needs a subfolder of images for each "
+            "class. For a table, give the path of the file itself."
+        )
+    notes = []
+    if strays:
+        examples = listing((stray.as_posix() for stray in strays), 3)
+        notes.append(f"Ignored {counted(len(strays), 'file')}, hidden or not images: {examples}.")
+    labels = np.array([name.parts[0] if len(name.parts) > 1 else None for name in names], dtype=object)
+    return ImageFiles([folder / n for n in names], np.array([n.as_posix() for n in names]), labels, notes)
+
+
+def read_images(
+    paths: list[Path], source: str, shape: tuple[int, ...] | None = None
+) -> tuple[UInt8[np.ndarray, "rows *shape"], list[str]]:
+    """Read images at `shape`. By default that is their commonest size, and in colour if any of them is."""
+    sizes: Counter[tuple[int, int]] = Counter()
+    any_colour = False
+    for path in paths:
+        with _opened(path) as image:
+            # PNG keeps its EXIF behind the pixels, and getexif would decode them all just to look.
+            turned = "exif" in image.info and image.getexif().get(_EXIF_ORIENTATION) in _QUARTER_TURNS
+            sizes[image.size if turned else image.size[::-1]] += 1
+            any_colour |= image.mode not in _GREY_MODES
+    wanted = shape or (*shrunk(max(sizes, key=lambda size: (sizes[size], size))), *[3] * any_colour)
+    limits.check_cells(len(paths), int(np.prod(wanted)), source, "Use fewer images, or smaller or grey ones.")
+
+    pixels = np.empty((len(paths), *wanted), dtype=np.uint8)
+    for row, path in enumerate(paths):
+        with _opened(path) as image:
+            pixels[row] = to_pixels(image, wanted)
+    if shape is None and any_colour and all((image == image[..., :1]).all() for image in pixels):
+        pixels = pixels[..., 0].copy()  # Grey pictures, saved as colour.
+    resized = len(paths) - sizes[wanted[0], wanted[1]]
+    note = f"Resized {counted(resized, 'image')} to {wanted[1]} pixels wide by {wanted[0]} high."
+    return pixels, [note] if resized else []
+
+
+def shrunk(size: tuple[int, int]) -> tuple[int, int]:
+    factor = min(1.0, MAX_SIDE / max(size))
+    return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
+
+
+def to_pixels(image: Image, shape: tuple[int, ...]) -> UInt8[np.ndarray, "*shape"]:
+    """The image as a viewer shows it (upright, and over white where it is transparent) at `shape`."""
+    from PIL import Image, ImageOps
+
+    image.draft(None, (4 * max(shape), 4 * max(shape)))  # JPEG can decode straight to a smaller size.
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion clips at 255, which would turn a 16-bit image white.
+        values, white = np.asarray(image, dtype=np.float32), 1 if image.mode == "F" else 65535
+        if not (values.min() >= 0 and values.max() <= white):
+            raise ValueError(f"its values lie outside 0..{white}, so it needs saving with 8 or 16 bits")
+        image = Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("RGB" if len(shape) == 3 else "L")
+    return np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.LANCZOS))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image]:
+    from PIL import Image
+
+    with reading(path, "an image"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Our own limit is the lower one.
+        try:
+            image = Image.open(path)
+        except Image.DecompressionBombError as error:
+            raise InputError(
+                f"{path}: {str(error).partition(' exceeds')[0]} is over the limit of "
+                f"{limits.MAX_IMAGE_PIXELS:,}. Save a smaller copy."
+            ) from error
+        with image:
+            limits.check_image_size(*image.size, str(path))
+            yield image
+
+
+def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Files in path order. Linked folders are followed, unless they lead back to where we came from."""
+    if (real := folder.resolve()) not in ancestors:
+        for path in sorted(folder.iterdir()):
+            yield from _walk(path, ancestors | {real}) if path.is_dir() else [path]

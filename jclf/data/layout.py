@@ -1,0 +1,192 @@
+"""Find the table in a grid: below any title, above any footer, with or without a header."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from jaxtyping import Int
+
+from jclf.data.cells import BLANKS, decimal_marks, fold, parse_numbers
+from jclf.data.grid import Grid
+from jclf.data.table import Table, counted, distinct_names
+from jclf.errors import InputError
+
+_SAMPLE_ROWS = 1_000
+_MOST_TITLE_ROWS = 30
+_SUMMARY = re.compile(r"((grand |sub)?total(s|es| general)?|sum|suma|average|promedio):?")
+
+Rows = Int[np.ndarray, " rows"]
+
+
+def find_table(grid: Grid, header: bool | None, decimal: str | None, expected: Collection[str]) -> Table:
+    """`expected` holds column names that the caller is about to look for: they give a header away."""
+    notes = list(grid.notes)
+    rows = np.flatnonzero(grid.filled.any(axis=1))
+    if titles := _count_titles(grid, rows, expected):
+        notes.append(f"Skipped {counted(titles, grid.row_word)} above the table.")
+        rows = rows[titles:]
+    if header is None:
+        header = _has_header(grid, rows, expected)
+        if not header:
+            notes.append("There is no header, so the columns are called column1, column2 and so on.")
+    top = rows[0]
+    if header:
+        rows = rows[1:]
+        if (repeats := _repeats_of(grid, top, rows)).any():
+            notes.append(f"Skipped {counted(repeats.sum(), 'repeat')} of the header.")
+            rows = rows[~repeats]
+    while len(rows) > 1 and _is_footer(grid, rows):
+        notes.append(f"Skipped {grid.row_word} {grid.lines[rows[-1]]}, a note or total below the table.")
+        rows = rows[:-1]
+    if not len(rows):
+        raise InputError(f"{grid.source} has a header and no rows.")
+
+    used = grid.filled[rows].any(axis=0)
+    names = grid.row(top) if header else [""] * len(used)
+    if header:
+        names[0] = names[0].removeprefix("# ")  # As NumPy's savetxt writes it.
+        if grid.lengths[top] + 1 == grid.lengths[rows].min() and grid.filled[rows, grid.lengths[top]].all():
+            names = ["", *names[:-1]]  # R gives its column of row names no cell in the header.
+        elif grid.separator:
+            _check_lengths(grid, rows, np.flatnonzero(grid.filled[top])[-1] + 1, grid.lengths[top])
+        kept = np.flatnonzero(used | np.array([bool(name) for name in names]))
+    else:
+        usual = np.bincount(grid.lengths[rows]).argmax()
+        _check_lengths(grid, rows, usual, usual)
+        # Only position identifies these columns, so an empty one keeps its place unless it is at an edge.
+        kept = np.arange(used.argmax(), np.flatnonzero(used)[-1] + 1) if len(rows) > 1 else np.arange(usual)
+
+    columns = [grid.columns[j].take(rows) for j in kept]
+    frame = pa.table(columns, names=distinct_names(names[j] for j in kept)).to_pandas()
+    frame.index = pd.Index(grid.lines[rows])
+    mark = decimal or _decimal_mark(columns, grid.separator)
+    return Table(frame, grid.source, grid.row_word, header, mark, decimal is not None, tuple(notes))
+
+
+def _kinds(cells: list[str] | pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The cells as numbers (NaN where they are not), and which of them are words."""
+    texts = pa.array(cells, pa.large_string())
+    numbers = parse_numbers(texts, ".")
+    blank = pc.is_in(texts, pa.array(BLANKS, texts.type)).to_numpy(zero_copy_only=False)
+    return numbers.values, numbers.words & ~blank
+
+
+def _count_titles(grid: Grid, rows: Rows, expected: Collection[str]) -> int:
+    """A title is much emptier than the rows of the table, or somewhat emptier and set apart from them."""
+    counts = grid.filled[rows[:_SAMPLE_ROWS]].sum(axis=1)
+    usual = np.sort(counts)[len(counts) // 2]
+    wanted = {fold(name) for name in expected}
+    for position, (row, following) in enumerate(zip(rows[:_MOST_TITLE_ROWS], rows[1:], strict=False)):
+        cells, count = grid.row(row), counts[position]
+        if count >= usual and not cells[0].startswith("#"):
+            return position
+        if count > 1 and wanted & {fold(cell) for cell in cells} and count >= usual - 1:
+            return position
+        if not _kinds(cells)[1].any():
+            return position  # Numbers alone are a row with blanks, not a title.
+        words_follow = _kinds(grid.row(following))[1].sum() >= max(usual - 1, count + 1)
+        set_apart = following > row + 1 or counts[position + 1] - count > 1
+        commented = cells[0].startswith("#") and grid.lengths[row] != grid.lengths[following]
+        if not (count == 1 or commented or (words_follow and set_apart) or _is_stub(grid, rows, position)):
+            return position
+    return min(len(rows) - 1, _MOST_TITLE_ROWS)
+
+
+def _is_stub(grid: Grid, rows: Rows, position: int) -> bool:
+    """Whether a row fills at most half of what a row of words soon after it fills."""
+    count = grid.filled[rows[position]].sum()
+    return any(_kinds(grid.row(row))[1].sum() >= 2 * count for row in rows[position + 1 : position + 6])
+
+
+def _has_header(grid: Grid, rows: Rows, expected: Collection[str]) -> bool:
+    """A header differs from what is below it: words above numbers, or words that never come back."""
+    top = grid.row(rows[0])
+    values, words = _kinds(top)
+    wanted = {fold(name) for name in expected}
+    above_numbers = numbers_on_top = recurring = unique = 0
+    for j, column in enumerate(grid.columns[:_SAMPLE_ROWS]):
+        below = column.take(rows[1 : _SAMPLE_ROWS // 5])
+        numbers_below, words_below = _kinds(below)
+        recurs = words[j] and pc.any(pc.equal(column.take(rows[1:]), top[j])).as_py()
+        if words[j] and not recurs and fold(top[j]) in wanted:
+            return True
+        if np.isfinite(numbers_below).sum() > words_below.sum():
+            above_numbers += words[j]
+            numbers_on_top += np.isfinite(values[j])
+        elif recurs:
+            recurring += 1
+        elif words[j] and len(below.unique()) <= len(below) / 2:
+            unique += 1
+
+    numbers = values[np.isfinite(values)]
+    if len(rows) == 1:
+        return not len(numbers)
+    if above_numbers and not numbers_on_top:
+        return above_numbers + unique >= recurring or _repeats_of(grid, rows[0], rows[1:]).any()
+    if not numbers_on_top:
+        return unique >= recurring or _repeats_of(grid, rows[0], rows[1:]).any() == (not unique)
+    # Years, wavelengths and pandas' 0, 1, 2 are names too. What gives them away is their order.
+    in_order = len(numbers) > 1 and (np.diff(numbers) > 0).all()
+    if not recurring and (above_numbers > numbers_on_top or (in_order and (above_numbers or unique))):
+        return True
+    if len(numbers) > 2 and np.array_equal(numbers, np.arange(len(numbers))):
+        return True
+    if above_numbers and not recurring:
+        raise InputError(
+            f"{grid.source}, {grid.row_word} {grid.lines[rows[0]]} mixes words and numbers, so it could be "
+            "a header or data. Pass --header or --no-header (header= in Python)."
+        )
+    return False
+
+
+def _repeats_of(grid: Grid, top: int, rows: Rows) -> np.ndarray:
+    """Files that were joined end to end carry their header several times."""
+    same = np.full(len(rows), _kinds(grid.row(top))[1].any())
+    for column in grid.columns:
+        if not same.any():
+            break
+        same &= pc.equal(column, column[top]).to_numpy(zero_copy_only=False)[rows]
+    return same
+
+
+def _is_footer(grid: Grid, rows: Rows) -> bool:
+    """Whether the last row is a total, or a lone remark, and not the like of any row above it."""
+    last, before = rows[-1], rows[-2]
+    first = grid.filled[last].argmax()
+    text = grid.columns[first][last].as_py()
+    lone = grid.filled[last].sum() == 1 and first == grid.filled[rows[0]].argmax() and _kinds([text])[1][0]
+    apart = last > before + 1 or " " in text or text.startswith("#")
+    if not (_SUMMARY.fullmatch(fold(text)) or (lone and apart and grid.filled[rows[0]].sum() > 1)):
+        return False
+    return not pc.any(pc.equal(grid.columns[first].take(rows[:-1]), text)).as_py()
+
+
+def _check_lengths(grid: Grid, rows: Rows, least: int, most: int) -> None:
+    """A cell too many or too few shifts the others into the wrong columns, so it is never let through."""
+    lengths = grid.lengths[rows]
+    short = lengths < min(least, np.bincount(lengths).argmax())
+    long = grid.filled[rows, most:].any(axis=1)
+    if (wrong := short | long).any():
+        row = wrong.argmax()
+        advice = "Add what is missing, leaving unknown cells blank."
+        if long[row]:
+            advice = f"Put quotes around any value that holds the separator {grid.separator!r}."
+        raise InputError(
+            f"{grid.source}, {grid.row_word} {grid.lines[rows[row]]} has {counted(lengths[row], 'cell')}, "
+            f"but the table has {counted(least, 'column')}. {advice}"
+        )
+
+
+def _decimal_mark(columns: list[pa.Array], separator: str | None) -> str | None:
+    """The mark that the table proves, or that goes without saying; None if it leaves room for doubt."""
+    sample = pa.concat_arrays([column[:_SAMPLE_ROWS] for column in columns]).unique()
+    if marks := decimal_marks(sample):
+        return marks.pop() if len(marks) == 1 else None
+    # Semicolons are the sign of a locale in which 1.234 may be over a thousand.
+    doubtful = separator == ";" or pc.any(pc.match_substring_regex(sample, r"^\D?\d+,\d{3}$")).as_py()
+    return None if doubtful else "."

@@ -1,0 +1,99 @@
+"""New rows, read the way that the training data was."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Num
+
+from jclf.data.arrays import conform_array, conform_table
+from jclf.data.builtin import is_built_in, load_built_in
+from jclf.data.dataset import Dataset
+from jclf.data.images import ImageFiles, find_images, read_images
+from jclf.data.labels import as_vector, read_labels
+from jclf.data.schema import Schema
+from jclf.data.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
+from jclf.errors import InputError
+
+
+@dataclass(frozen=True)
+class Queries:
+    """A row for each input row, in order, whether or not it has a label."""
+
+    x: Num[np.ndarray, "rows columns"]
+    labels: np.ndarray | None
+    """Objects, with None for a blank. None altogether if the source has no labels."""
+    row_names: np.ndarray
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+
+def read_queries(
+    schema: Schema,
+    source: Any,
+    *,
+    decimal: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+) -> Queries:
+    """Read anything that `load` reads, or one image, an array or a `Dataset`, under `schema`."""
+    options = TableOptions(decimal, header, sheet)
+    if is_built_in(source):
+        source = load_built_in(source)
+    if isinstance(source, Dataset):
+        x, notes = source.x_under(schema)
+        return Queries(x, source.classes[source.y].astype(object), source.row_names, tuple(notes))
+    if isinstance(source, pd.Series):  # One row of a DataFrame, or its only feature.
+        source = source.to_frame() if schema.width == 1 else source.to_frame().T.infer_objects()
+    if isinstance(source, pd.DataFrame):
+        return _from_table(schema, source, options)
+    if not isinstance(source, str | PathLike):
+        return _from_arrays(schema, {"x": source}, "The array")
+
+    path = existing_path(source)
+    match kind_of(path):
+        case "table":
+            return _from_table(schema, path, options)
+        case "arrays":
+            return _from_arrays(schema, read_arrays(path), str(path))
+        case "image":
+            return _from_images(schema, ImageFiles([path], np.array([path.name]), np.array([None]), []), path)
+        case "folder":
+            return _from_images(schema, find_images(path), path)
+
+
+def _from_table(schema: Schema, source: Path | pd.DataFrame, options: TableOptions) -> Queries:
+    expected = [*(column.name for column in schema.columns), *filter(None, [schema.target])]
+    table = read_table(source, options, expected if schema.named else [])
+    x, target, notes = conform_table(schema, table)
+    labels = None if target is None else read_labels(table, target, exact=True)[0]
+    return Queries(x, labels, table.frame.index.to_numpy(), (*table.notes, *notes))
+
+
+def _from_arrays(schema: Schema, arrays: dict[str, Any], source: str) -> Queries:
+    x, notes = conform_array(schema, arrays["x"], source)
+    labels = None
+    if "y" in arrays:
+        labels = as_vector(arrays["y"], "y", len(x), source).astype(object)
+        labels[pd.isna(labels)] = None
+    return Queries(x, labels, np.arange(len(x)), tuple(notes))
+
+
+def _from_images(schema: Schema, files: ImageFiles, source: Path) -> Queries:
+    if schema.image_shape is None:
+        raise InputError(f"{source} holds images, but the training data is a table. Give a table.")
+    if not schema.byte_valued:
+        raise InputError(
+            f"{source}: image files have values 0..255, and the training images were on a scale of their "
+            f"own. Give an array of shape (rows, *{schema.image_shape}) on that scale, as x in an .npz file."
+        )
+    pixels, notes = read_images(files.paths, str(source), schema.image_shape)
+    labels = None if pd.isna(files.labels).all() else files.labels
+    return Queries(pixels.reshape(len(pixels), -1), labels, files.names, (*files.notes, *notes))
