@@ -80,18 +80,19 @@ def tidy(texts: pa.Array) -> pa.Array:
 def as_text(value: Any) -> str:
     """Spell a typed value so that it reads back the same under either decimal mark."""
     if isinstance(value, float | np.floating):
-        if float(value).is_integer() and abs(value) < 1e15:
+        if float(value).is_integer() and abs(float(value)) < 1e15:
             return str(int(value))
         text = str(value)
-        return f"{text}0" if text[-4:-3] == "." and 1 <= abs(value) < 1000 else text
+        return f"{text}0" if text[-4:-3] == "." and 1 <= abs(float(value)) < 1000 else text
     if isinstance(value, datetime) and value is not pd.NaT and value.time() == time():
         return value.date().isoformat()
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def fold(text: str) -> str:
-    """The key under which spellings that differ only in case or spacing are the same."""
-    return unicodedata.normalize("NFC", " ".join(text.split())).casefold()
+    """The key under which spellings that differ only in case, spacing or a final full stop are the same."""
+    folded = unicodedata.normalize("NFKC", " ".join(text.split())).casefold()
+    return folded.removesuffix(".") or folded
 
 
 def matches(texts: pa.Array, pattern: str) -> Bool[np.ndarray, " texts"]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +24,7 @@ from jclf.data.labels import (
     looks_continuous,
     looks_like_counts,
     match_labels,
+    read_groups,
     read_labels,
     unite_classes,
 )
@@ -129,9 +131,8 @@ class Dataset:
         name = f"{self.name} (test)"
         if isinstance(test, Dataset):
             x, notes = test.x_under(self.schema)
-            rows = self._unlabelled(x, test.row_names, test.name, notes)
-            rows = rows.replace(groups=test.groups, weights=test.weights)
-            return self._with_test(rows, test.classes[test.y])
+            labels = test.classes[test.y]
+            return self.with_test_rows(x, labels, test.row_names, test.name, notes, test.groups, test.weights)
         if not isinstance(test, tuple | list) or len(test) != 2:
             raise InputError(f"{self.name}: test must be a Dataset or a pair (x, y).")
 
@@ -147,10 +148,31 @@ class Dataset:
         return self.with_test_rows(x, as_vector(y, "y", len(x), name), row_names, name, notes)
 
     def with_test_rows(
-        self, x: np.ndarray, labels: np.ndarray, row_names: np.ndarray, name: str, notes: list[str]
+        self,
+        x: Num[np.ndarray, "rows columns"],
+        labels: np.ndarray,
+        row_names: np.ndarray,
+        name: str,
+        notes: Sequence[str],
+        groups: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
     ) -> Dataset:
         """As `with_test`, for rows that are already in this schema's layout."""
-        return self._with_test(self._unlabelled(x, row_names, name, notes), labels)
+        classes = unite_classes(self.classes, labels, name)
+        test = self.replace(
+            x=x, y=match_labels(classes, labels), classes=classes, groups=groups, weights=weights
+        )
+        test = test.replace(row_names=row_names, name=name, notes=tuple(notes), left_out={}, test=None)
+        if (blank := test.y == BLANK_LABEL).any():
+            if blank.all():
+                raise InputError(f"{name}: no row has a label, so it cannot serve as a test set.")
+            notes = [*notes, f"Left out {counted(blank.sum(), 'row')} with no label."]
+            test = test.subset(~blank)
+        recode = match_labels(classes, self.classes)
+        if new := np.delete(classes, recode).tolist():
+            notes = [*notes, f"No training row is labelled {listing(new)}, so those rows can only be errors."]
+        all_notes = (*self.notes, *(f"Test set: {note}" for note in notes))
+        return self.replace(classes=classes, y=recode[self.y], test=test, notes=all_notes)
 
     def x_under(self, schema: Schema) -> tuple[Num[np.ndarray, "rows columns"], list[str]]:
         """These rows in the layout of another schema, and notes on what did not fit."""
@@ -162,31 +184,11 @@ class Dataset:
             return x, notes
         return conform_array(schema, self.x.reshape(len(self), *self.schema.image_shape or [-1]), self.name)
 
-    def _unlabelled(self, x: np.ndarray, row_names: np.ndarray, name: str, notes: list[str]) -> Dataset:
-        return self.replace(
-            x=x, row_names=row_names, name=name, notes=tuple(notes), groups=None, weights=None, left_out={}
-        )
-
-    def _with_test(self, test: Dataset, labels: np.ndarray) -> Dataset:
-        classes = unite_classes(self.classes, labels, test.name)
-        test = test.replace(classes=classes, y=match_labels(classes, labels), test=None)
-        notes = list(test.notes)
-        if (blank := test.y == BLANK_LABEL).any():
-            if blank.all():
-                raise InputError(f"{test.name}: no row has a label, so it cannot serve as a test set.")
-            notes.append(f"Left out {counted(blank.sum(), 'row')} with no label.")
-            test = test.subset(~blank)
-        recode = match_labels(classes, self.classes)
-        if new := np.delete(classes, recode).tolist():
-            notes.append(f"No training row is labelled {listing(new)}, so those rows can only be errors.")
-        notes = [*self.notes, *(f"Test set: {note}" for note in notes)]
-        return self.replace(classes=classes, y=recode[self.y], test=test, notes=tuple(notes))
-
     def _read_table(self, table: Table, y: Any, groups: Any, weights: Any, overrides: Overrides) -> None:
         source_rows = len(table.frame)
         if table.frame.empty:
             raise InputError(f"{self.name} has no {'columns' if source_rows else 'rows'}.")
-        limits.check_cells(*table.frame.shape, self.name)
+        limits.check_cells(source_rows, len(table.names), self.name)
         overrides = overrides.resolve(table)
         notes = list(table.notes)
         reserved = [table.find(name) for name in (groups, weights) if isinstance(name, str)]
@@ -217,7 +219,7 @@ class Dataset:
             self._read_labels(as_vector(y, "y", source_rows, self.name))
 
         if isinstance(groups, str):
-            groups = _group_column(table, table.find(groups))
+            groups = read_groups(table, table.find(groups))
         elif groups is not None:
             groups = as_vector(groups, "groups", source_rows, self.name)[kept]
         if isinstance(weights, str):
@@ -269,13 +271,6 @@ class Dataset:
 def _last_column(table: Table, excluded: list[str]) -> str:
     candidates = (name for name in reversed(table.names) if name not in excluded)
     return next((name for name in candidates if len(read_cells(table.frame[name]).texts)), table.names[-1])
-
-
-def _group_column(table: Table, name: str) -> np.ndarray:
-    labels, _ = read_labels(table, name)
-    if (blank := pd.isna(labels)).any():
-        raise InputError(f"{table.where(name, blank.argmax())}: the group is blank. Give every row a group.")
-    return labels
 
 
 def _refuse_measurements(table: Table, target: str, classes: np.ndarray, y: np.ndarray) -> None:

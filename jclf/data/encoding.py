@@ -44,12 +44,12 @@ class Encoding:
 
 def fit_encoding(schema: Schema, x_train: Num[np.ndarray, "rows columns"]) -> Encoding:
     """Learn the medians and the categories of these rows, whatever their order."""
-    if not schema.source_columns and all(column.levels is None for column in schema.columns):
-        # Arrays and images have no blanks, now or later, so they are spared a median per pixel.
-        if x_train.dtype == np.uint8 or not np.isnan(x_train.sum()):
-            width = schema.width
-            names = [column.name for column in schema.columns] or [f"pixel{i}" for i in range(width)]
-            return Encoding(tuple(names), tuple(range(width)), (None,) * width, (0.0,) * width)
+    from_array = not schema.source_columns and all(column.levels is None for column in schema.columns)
+    if from_array and not _has_blanks(x_train):
+        # Arrays and images may not have blanks later either, so they are spared a median per pixel.
+        width = schema.width
+        names = [column.name for column in schema.columns] or [f"pixel{i}" for i in range(width)]
+        return Encoding(tuple(names), tuple(range(width)), (None,) * width, (0.0,) * width)
 
     entries: list[tuple[str, int, int | None, float]] = []
     for source, column in enumerate(schema.columns):
@@ -66,8 +66,7 @@ def encode(encoding: Encoding, x: Num[np.ndarray, "rows columns"]) -> Num[np.nda
     """Apply an encoding. Where there is nothing to do, the result is `x` itself."""
     indicator = encoding.indicator
     if not indicator.any():
-        # A sum is NaN if any term is, and needs no array of flags.
-        if x.dtype.kind != "f" or not np.isnan(x.sum()):
+        if not _has_blanks(x):
             return x
         return np.where(np.isnan(x), np.asarray(encoding.medians, dtype=x.dtype), x)
 
@@ -83,6 +82,11 @@ def encode(encoding: Encoding, x: Num[np.ndarray, "rows columns"]) -> Num[np.nda
 def encoded_width(schema: Schema) -> int:
     """The most encoded columns that any split can have: a column per level, and one for blanks."""
     return schema.width + sum(len(column.levels) for column in schema.columns if column.levels)
+
+
+def _has_blanks(x: Num[np.ndarray, "rows columns"]) -> bool:
+    # A minimum is NaN if any value is, and needs no array of flags.
+    return x.dtype.kind == "f" and bool(np.isnan(x.min(initial=0)))
 
 
 def _indicated_levels(codes: Float[np.ndarray, " rows"]) -> list[int]:

@@ -28,7 +28,7 @@ HEIGHT, WIDTH = 60, 64
 def faces(task: str) -> Dataset:
     """The 624 half-size photographs, labelled by subject, sunglasses, pose or expression."""
     photographs = _read_archive(fetch("cmu_faces/faces.tar.gz", URLS, None, _unwrap))
-    # The pixels are a binary PGM's last bytes. An image library would rescale them by each file's own maximum.
+    # The pixels are a binary PGM's last bytes. Pillow would rescale them by each file's maximum.
     pixels = np.stack([np.frombuffer(raw[-HEIGHT * WIDTH :], np.uint8) for raw in photographs.values()])
     person, pose, expression, eyes, _ = np.array([Path(name).stem.split("_") for name in photographs]).T
     labels = {

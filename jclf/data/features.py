@@ -13,7 +13,7 @@ from jaxtyping import Float
 from jclf.data.cells import Cells, Numbers, matches, read_cells
 from jclf.data.labels import merge_spellings
 from jclf.data.schema import Column
-from jclf.data.table import Table, counted, listing, without_accents
+from jclf.data.table import Table, counted, listing, plain
 from jclf.errors import InputError
 
 MAX_LEVELS = 1_000
@@ -24,8 +24,9 @@ _ID_NAME = re.compile(
 # These also name measurements (an index, nitric oxide), so they are ids only if no value repeats.
 _SERIAL_NAME = re.compile(
     r"|unnamed 0|index|indice|row|rowid|rownames|fila|obs|case|caso|sample|muestra|folio|registro|serial"
-    r"|nº|nro|code|codigo|(row|sample|case|serial|record|code) (no|number)"
+    r"|no|nro|code|codigo|(row|sample|case|serial|record|code) (no|number)"
 )
+_COUNTER_NAME = re.compile(r"n|.*id|(.* )?(no|nr|num|number|numero|row|fila)( .*)?")
 _DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T].*)?$"
 
 
@@ -102,6 +103,8 @@ def read_features(table: Table, names: Sequence[str], overrides: Overrides, sour
             features.leave_out(name, values, reason)
         else:
             features.add(Column(name), values)
+            if not insisted and _counts_rows(values, source_rows):
+                features.notes.append(f"{name!r} rises with the rows. If it only numbers them, pass --drop.")
     return features
 
 
@@ -115,7 +118,7 @@ def _add_categories(features: Features, name: str, cells: Cells, *, exact: bool)
 
 def _words_of(name: str) -> str:
     """'PassengerId' as 'passenger id', so that 'acid' is never taken for an id."""
-    return re.sub(r"[\W_]+", " ", without_accents(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).strip()
+    return re.sub(r"[\W_]+", " ", plain(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).strip()
 
 
 def _why_an_id(table: Table, name: str, values: np.ndarray, source_rows: int) -> str | None:
@@ -129,9 +132,14 @@ def _why_an_id(table: Table, name: str, values: np.ndarray, source_rows: int) ->
         distinct = len(np.unique(known))
         if distinct == len(known) or (distinct > _FEW and not serial_name):
             return "its name and its values are those of an id"
-    if len(known) >= 2 * _FEW and known[0] >= 0 and known[-1] <= source_rows and (np.diff(known) > 0).all():
-        return "it numbers the rows"
-    return None
+    # Further along the table and under an ordinary name, a count is more likely a dose or a day.
+    placed_or_named_as_one = name == table.names[0] or _COUNTER_NAME.fullmatch(words)
+    return "it numbers the rows" if placed_or_named_as_one and _counts_rows(known, source_rows) else None
+
+
+def _counts_rows(values: np.ndarray, source_rows: int) -> bool:
+    in_range = len(values) >= 2 * _FEW and values[0] >= 0 and values[-1] <= source_rows
+    return bool(in_range and (values % 1 == 0).all() and (np.diff(values) > 0).all())
 
 
 def _why_not_categories(name: str, cells: Cells, numbers: Numbers) -> str | None:

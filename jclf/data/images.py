@@ -40,7 +40,8 @@ class ImageFiles:
 
 def find_images(folder: Path) -> ImageFiles:
     """The images at any depth under a folder, in path order."""
-    names, strays = [], []
+    names: list[Path] = []
+    strays: list[Path] = []
     with reading(folder, "a folder"):
         for path in _walk(folder):
             name = path.relative_to(folder)
@@ -55,7 +56,7 @@ def find_images(folder: Path) -> ImageFiles:
     if strays:
         examples = listing((stray.as_posix() for stray in strays), 3)
         notes.append(f"Ignored {counted(len(strays), 'file')}, hidden or not images: {examples}.")
-    labels = np.array([name.parts[0] if len(name.parts) > 1 else None for name in names], dtype=object)
+    labels = np.array([name.parts[0] if len(name.parts) > 1 else None for name in names], dtype="O")
     return ImageFiles([folder / n for n in names], np.array([n.as_posix() for n in names]), labels, notes)
 
 

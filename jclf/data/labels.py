@@ -79,7 +79,7 @@ def looks_like_counts(classes: np.ndarray, y: Int[np.ndarray, " rows"]) -> bool:
 
 
 def merge_spellings(cells: Cells) -> tuple[list[str], str | None]:
-    """For each text, the commonest spelling that differs from it only in case; and a remark if any do."""
+    """For each text, the commonest spelling that folds to the same key; and a remark if any changed."""
     texts: list[str] = cells.texts.to_pylist()
     spellings = defaultdict(list)
     for text, count in zip(texts, cells.counts, strict=True):
@@ -89,7 +89,7 @@ def merge_spellings(cells: Cells) -> tuple[list[str], str | None]:
     if not changed:
         return merged, None
     return merged, (
-        f"spellings that differ only in case count as one ({changed[0][0]!r} is {changed[0][1]!r}); "
+        f"near-identical spellings count as one ({changed[0][0]!r} is read as {changed[0][1]!r}); "
         "name the column in --categorical to keep them apart"
     )
 
@@ -115,6 +115,13 @@ def read_labels(table: Table, name: str, *, exact: bool = False) -> tuple[np.nda
         labels = [None if np.isnan(value) else kind(value) for value in numbers.values]
     notes = [f"In {name!r}, {remark}."] if remark else []
     return cells.per_row(np.array(labels, dtype=object), None), notes
+
+
+def read_groups(table: Table, name: str) -> Int[np.ndarray, " rows"]:
+    labels, _ = read_labels(table, name)
+    if (blank := pd.isna(labels)).any():
+        raise InputError(f"{table.where(name, blank.argmax())}: the group is blank. Give every row a group.")
+    return code_values(labels, name, table.source)[1]
 
 
 def match_labels(classes: Sequence[Any] | np.ndarray, labels: Any) -> Int[np.ndarray, " rows"]:

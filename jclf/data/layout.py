@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from jaxtyping import Int
 
 from jclf.data.cells import BLANKS, decimal_marks, fold, parse_numbers
 from jclf.data.grid import Grid
-from jclf.data.table import Table, counted, distinct_names
+from jclf.data.table import Table, counted, distinct_names, plain
 from jclf.errors import InputError
 
 _SAMPLE_ROWS = 1_000
@@ -34,7 +35,7 @@ def find_table(grid: Grid, header: bool | None, decimal: str | None, expected: C
         header = _has_header(grid, rows, expected)
         if not header:
             notes.append("There is no header, so the columns are called column1, column2 and so on.")
-    top = rows[0]
+    top = int(rows[0])
     if header:
         rows = rows[1:]
         if (repeats := _repeats_of(grid, top, rows)).any():
@@ -53,10 +54,10 @@ def find_table(grid: Grid, header: bool | None, decimal: str | None, expected: C
         if grid.lengths[top] + 1 == grid.lengths[rows].min() and grid.filled[rows, grid.lengths[top]].all():
             names = ["", *names[:-1]]  # R gives its column of row names no cell in the header.
         elif grid.separator:
-            _check_lengths(grid, rows, np.flatnonzero(grid.filled[top])[-1] + 1, grid.lengths[top])
+            _check_lengths(grid, rows, int(np.flatnonzero(grid.filled[top])[-1]) + 1, grid.lengths[top])
         kept = np.flatnonzero(used | np.array([bool(name) for name in names]))
     else:
-        usual = np.bincount(grid.lengths[rows]).argmax()
+        usual = int(np.bincount(grid.lengths[rows]).argmax())
         _check_lengths(grid, rows, usual, usual)
         # Only position identifies these columns, so an empty one keeps its place unless it is at an edge.
         kept = np.arange(used.argmax(), np.flatnonzero(used)[-1] + 1) if len(rows) > 1 else np.arange(usual)
@@ -80,12 +81,12 @@ def _count_titles(grid: Grid, rows: Rows, expected: Collection[str]) -> int:
     """A title is much emptier than the rows of the table, or somewhat emptier and set apart from them."""
     counts = grid.filled[rows[:_SAMPLE_ROWS]].sum(axis=1)
     usual = np.sort(counts)[len(counts) // 2]
-    wanted = {fold(name) for name in expected}
-    for position, (row, following) in enumerate(zip(rows[:_MOST_TITLE_ROWS], rows[1:], strict=False)):
+    wanted = {plain(name) for name in expected}
+    for position, (row, following) in enumerate(pairwise(rows[: _MOST_TITLE_ROWS + 1])):
         cells, count = grid.row(row), counts[position]
         if count >= usual and not cells[0].startswith("#"):
             return position
-        if count > 1 and wanted & {fold(cell) for cell in cells} and count >= usual - 1:
+        if count > 1 and wanted & {plain(cell) for cell in cells} and count >= usual - 1:
             return position
         if not _kinds(cells)[1].any():
             return position  # Numbers alone are a row with blanks, not a title.
@@ -107,13 +108,14 @@ def _has_header(grid: Grid, rows: Rows, expected: Collection[str]) -> bool:
     """A header differs from what is below it: words above numbers, or words that never come back."""
     top = grid.row(rows[0])
     values, words = _kinds(top)
-    wanted = {fold(name) for name in expected}
+    wanted = {plain(name) for name in expected}
+    body = rows[1:][~_repeats_of(grid, rows[0], rows[1:])]
     above_numbers = numbers_on_top = recurring = unique = 0
-    for j, column in enumerate(grid.columns[:_SAMPLE_ROWS]):
-        below = column.take(rows[1 : _SAMPLE_ROWS // 5])
+    for j, column in enumerate(grid.columns):
+        below = column.take(body[:_SAMPLE_ROWS])
         numbers_below, words_below = _kinds(below)
-        recurs = words[j] and pc.any(pc.equal(column.take(rows[1:]), top[j])).as_py()
-        if words[j] and not recurs and fold(top[j]) in wanted:
+        recurs = words[j] and pc.any(pc.equal(column.take(body), top[j])).as_py()
+        if words[j] and not recurs and plain(top[j]) in wanted:
             return True
         if np.isfinite(numbers_below).sum() > words_below.sum():
             above_numbers += words[j]
@@ -124,12 +126,10 @@ def _has_header(grid: Grid, rows: Rows, expected: Collection[str]) -> bool:
             unique += 1
 
     numbers = values[np.isfinite(values)]
-    if len(rows) == 1:
-        return not len(numbers)
-    if above_numbers and not numbers_on_top:
-        return above_numbers + unique >= recurring or _repeats_of(grid, rows[0], rows[1:]).any()
+    if not len(body):
+        return False
     if not numbers_on_top:
-        return unique >= recurring or _repeats_of(grid, rows[0], rows[1:]).any() == (not unique)
+        return bool(above_numbers + unique >= recurring)
     # Years, wavelengths and pandas' 0, 1, 2 are names too. What gives them away is their order.
     in_order = len(numbers) > 1 and (np.diff(numbers) > 0).all()
     if not recurring and (above_numbers > numbers_on_top or (in_order and (above_numbers or unique))):

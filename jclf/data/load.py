@@ -78,7 +78,7 @@ def load(
         return data
     if isinstance(test, Dataset | tuple):
         return data.with_test(test)
-    return _with_test_source(data, test, options)
+    return _with_test_source(data, test, options, groups if isinstance(groups, str) else None)
 
 
 def _read(
@@ -145,13 +145,13 @@ def _read_split_folder(folder: Path, splits: dict[str, str]) -> Dataset:
     return _with_test_source(data.replace(notes=(*data.notes, f"{note}.")), folder / held_out, TableOptions())
 
 
-def _with_test_source(data: Dataset, test: Any, options: TableOptions) -> Dataset:
+def _with_test_source(data: Dataset, test: Any, options: TableOptions, groups: str | None = None) -> Dataset:
     name = str(test) if isinstance(test, str | PathLike) else f"{data.name} (test)"
-    rows = read_queries(data.schema, test, **asdict(options))
+    rows = read_queries(data.schema, test, groups=groups, **asdict(options))
     if rows.labels is None:
         lack = f"column {data.schema.target!r}" if data.schema.source_columns else "labels"
         raise InputError(f"{name} has no {lack}, so it cannot be a test set. To label it, use jclf predict.")
-    return data.with_test_rows(rows.x, rows.labels, rows.row_names, name, list(rows.notes))
+    return data.with_test_rows(rows.x, rows.labels, rows.row_names, name, rows.notes, rows.groups)
 
 
 def _with_groups(data: Dataset, groups: Any) -> Dataset:

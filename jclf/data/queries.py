@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from jclf.data.arrays import conform_array, conform_table
 from jclf.data.builtin import is_built_in, load_built_in
 from jclf.data.dataset import Dataset
 from jclf.data.images import ImageFiles, find_images, read_images
-from jclf.data.labels import as_vector, read_labels
+from jclf.data.labels import as_vector, read_groups, read_labels
 from jclf.data.schema import Schema
 from jclf.data.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
+from jclf.data.table import match_name
 from jclf.errors import InputError
 
 
@@ -30,6 +31,8 @@ class Queries:
     """Objects, with None for a blank. None altogether if the source has no labels."""
     row_names: np.ndarray
     notes: tuple[str, ...] = ()
+    groups: np.ndarray | None = None
+    """Codes, if a column of groups was asked for and the source has it."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -39,6 +42,7 @@ def read_queries(
     schema: Schema,
     source: Any,
     *,
+    groups: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
     sheet: str | None = None,
@@ -53,14 +57,14 @@ def read_queries(
     if isinstance(source, pd.Series):  # One row of a DataFrame, or its only feature.
         source = source.to_frame() if schema.width == 1 else source.to_frame().T.infer_objects()
     if isinstance(source, pd.DataFrame):
-        return _from_table(schema, source, options)
+        return _from_table(schema, source, options, groups)
     if not isinstance(source, str | PathLike):
         return _from_arrays(schema, {"x": source}, "The array")
 
     path = existing_path(source)
     match kind_of(path):
         case "table":
-            return _from_table(schema, path, options)
+            return _from_table(schema, path, options, groups)
         case "arrays":
             return _from_arrays(schema, read_arrays(path), str(path))
         case "image":
@@ -69,12 +73,21 @@ def read_queries(
             return _from_images(schema, find_images(path), path)
 
 
-def _from_table(schema: Schema, source: Path | pd.DataFrame, options: TableOptions) -> Queries:
+def _from_table(
+    schema: Schema, source: Path | pd.DataFrame, options: TableOptions, groups: str | None
+) -> Queries:
     expected = [*(column.name for column in schema.columns), *filter(None, [schema.target])]
     table = read_table(source, options, expected if schema.named else [])
+    if options.header is None and table.named and isinstance(source, Path):
+        # A few rows of words are too few to show that they have no header, but known categories do show it.
+        levels = {level for column in schema.columns for level in column.levels or ()}
+        if levels.intersection(table.names) and not any(match_name(n, table.names) for n in expected):
+            table = read_table(source, replace(options, header=False), [])
     x, target, notes = conform_table(schema, table)
     labels = None if target is None else read_labels(table, target, exact=True)[0]
-    return Queries(x, labels, table.frame.index.to_numpy(), (*table.notes, *notes))
+    column = groups and match_name(groups, table.names)
+    codes = read_groups(table, column) if column else None
+    return Queries(x, labels, table.frame.index.to_numpy(), (*table.notes, *notes), codes)
 
 
 def _from_arrays(schema: Schema, arrays: dict[str, Any], source: str) -> Queries:

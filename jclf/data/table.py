@@ -115,18 +115,20 @@ def distinct_names(header: Iterable[Any]) -> list[str]:
 
 
 def match_name(wanted: str, names: Sequence[str]) -> str | None:
-    """The one name that equals `wanted`: exactly, or but for case and spacing, or but for accents too."""
+    """The one name that equals `wanted`: exactly, or but for case, or but for accents and underscores."""
     if wanted in names:
         return wanted
-    for key in (fold, without_accents):
+    for key in (fold, plain):
         found = [name for name in names if key(name) == key(wanted)]
         if len(found) == 1:
             return found[0]
     return None
 
 
-def without_accents(text: str) -> str:
-    return "".join(c for c in unicodedata.normalize("NFD", fold(text)) if not unicodedata.combining(c))
+def plain(text: str) -> str:
+    """Folded, without accents, and with underscores as spaces."""
+    letters = unicodedata.normalize("NFD", fold(text.replace("_", " ")))
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
 def suggestion(wanted: str, names: Iterable[str]) -> str:
