@@ -1,0 +1,3 @@
+from jclf.cli.app import main
+
+main()

@@ -1,0 +1,180 @@
+"""The commands and their options. Nothing heavy is imported until a command runs."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jclf.cli.process import clean_exits, start_jax
+from jclf.errors import InputError
+from jclf.version import __version__
+
+app = typer.Typer(
+    help="Which small classifier fits your data, and how good is it really?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def option(help: str, metavar: str | None = None, **more: Any) -> Any:
+    return typer.Option(help=help, metavar=metavar, show_default=False, **more)
+
+
+Text = str | None
+Columns = list[str] | None
+Decimal = Annotated[Text, option("The decimal mark, for a file in which 1,234 could be either.", "MARK")]
+Header = Annotated[bool | None, option("Whether the first row names the columns, where that is in doubt.")]
+Sheet = Annotated[Text, option("The sheet of a workbook.", "NAME")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"jclf {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def sweep(
+    data: Annotated[
+        str,
+        typer.Argument(
+            help="A table, a folder with a subfolder of images per class, or one of digits, mnist, "
+            "faces:subject, faces:sunglasses, faces:pose, faces:expression, waste, metals, tfds:NAME.",
+            metavar="DATA",
+        ),
+    ],
+    target: Annotated[Text, option("The column to predict. Default: the last.", "COLUMN")] = None,
+    groups: Annotated[Text, option("The column of subjects; no split separates a subject.", "COLUMN")] = None,
+    test: Annotated[
+        Text, option("Rows for the final score. They play no part in the choice.", "FILE")
+    ] = None,
+    model: Annotated[
+        Text, option("Any of logistic,knn,mlp,perceptron. Default: the first three.", "LIST")
+    ] = None,
+    hidden: Annotated[Text, option("Hidden sizes, such as 3,6,10; 10x5 is two layers.", "LIST")] = None,
+    activation: Annotated[
+        Text, option("Any of logistic,arctan,gaussian,threshold,tanh,relu.", "LIST")
+    ] = None,
+    solver: Annotated[Text, option("The networks' solver: gd, sgd, adam or lbfgs.", "NAME")] = None,
+    learning_rate: Annotated[float | None, option("The networks' step size.", "X")] = None,
+    epochs: Annotated[int | None, option("The networks' most passes over the rows.", "N")] = None,
+    k: Annotated[Text, option("Numbers of neighbours, such as 1..30 or 1,5,9.", "LIST")] = None,
+    seeds: Annotated[int | None, option("Seeds per network. Default: 5, or 2 for larger data.", "N")] = None,
+    folds: Annotated[int | None, option("Folds. Default: 5, or the test set if there is one.", "N")] = None,
+    metric: Annotated[str, option("Rank by error (default), balanced_error or log_loss.", "NAME")] = "error",
+    class_weight: Annotated[Text, option("'balanced', or weights such as yes=5,no=1.", "WEIGHTS")] = None,
+    out: Annotated[Path | None, option("The output folder. Default: one under jclf-results/.", "DIR")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")] = False,
+    drop: Annotated[Columns, option("Leave this column out. Repeatable.", "COLUMN")] = None,
+    keep: Annotated[
+        Columns, option("Use this column although it looks like an id or text.", "COLUMN")
+    ] = None,
+    categorical: Annotated[Columns, option("Read this column as categories.", "COLUMN")] = None,
+    numeric: Annotated[
+        Columns, option("Read this column as numbers, and words in it as blanks.", "COLUMN")
+    ] = None,
+    decimal: Decimal = None,
+    header: Header = None,
+    sheet: Sheet = None,
+    hosts: Annotated[Text, option("Share the work: 'slurm', or ADDRESS:PORT,HOSTS,THIS_HOST.", "JOB")] = None,
+) -> None:
+    """Compare classifiers on your data.
+
+    Writes report.html, runs.csv and the winning model into the output folder. If it is interrupted, the same
+    command resumes.
+
+    \b
+    Examples:
+      jclf sweep digits
+      jclf sweep penguins.csv --target species --out penguins
+      jclf sweep visits.xlsx --groups patient --metric balanced_error
+      jclf sweep photos --model mlp --hidden 3,6,10 --activation logistic,arctan
+    """
+    with clean_exits():
+        from jclf.data.load import load
+
+        grid = {"kinds": _words(model), "activation": _words(activation), "k": _counts(k, "--k")}
+        sizes = [size for word in _words(hidden) for size in _layers(word)]
+        columns: dict = {"drop": drop, "keep": keep, "categorical": categorical, "numeric": numeric}
+        columns = {name: names or () for name, names in columns.items()}
+        dataset = load(
+            data, target, groups=groups, test=test, decimal=decimal, header=header, sheet=sheet, **columns
+        )
+        start_jax(hosts)
+        from jclf.cli.study import Request, run_study
+
+        training = {"solver": solver, "learning_rate": learning_rate, "epochs": epochs}
+        command = shlex.join(["jclf", *sys.argv[1:]])
+        request = Request(
+            grid | {"hidden": sizes}, training, class_weight, seeds, folds, metric, out, command
+        )
+        run_study(dataset, request, as_json)
+
+
+@app.command()
+def predict(
+    folder: Annotated[Path, typer.Argument(help="A sweep's output folder, or a model file.", metavar="DIR")],
+    data: Annotated[str, typer.Argument(help="A table, an image, or a folder of images.", metavar="DATA")],
+    decimal: Decimal = None,
+    header: Header = None,
+    sheet: Sheet = None,
+) -> None:
+    """Label new rows with a saved model.
+
+    Prints CSV: a row per input row, with the prediction and a probability per class. Columns are matched by
+    name. If the rows have labels, the error goes to standard error.
+
+    \b
+    Example:
+      jclf predict penguins new_birds.csv > labelled.csv
+    """
+    with clean_exits():
+        start_jax(None)
+        from jclf.cli.predict import run_prediction
+
+        run_prediction(folder, data, decimal=decimal, header=header, sheet=sheet)
+
+
+def _words(text: Text) -> list[str]:
+    return [word.strip().lower() for word in (text or "").split(",") if word.strip()]
+
+
+def _counts(text: Text, flag: str) -> list[int]:
+    counts: list[int] = []
+    for word in _words(text):
+        match = re.fullmatch(r"(\d{1,9})(?:\.\.(\d{1,9}))?", word)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span:
+            raise InputError(
+                f"{flag} takes whole numbers such as 1,5,9 or a rising range such as 1..30, not {word!r}."
+            )
+        if len(span) > 1_000_000:
+            raise InputError(
+                f"{flag} {word} has {len(span):,} values, far over the grid's limit. List fewer."
+            )
+        counts += span
+    return counts
+
+
+def _layers(word: str) -> list[Any]:
+    if re.fullmatch(r"\d+(x\d+)+", word):
+        return [tuple(map(int, word.split("x")))]
+    return _counts(word, "--hidden")
+
+
+def main() -> None:
+    app(prog_name="jclf")

@@ -1,0 +1,71 @@
+"""Process-wide matters: exit codes, JAX's compilation cache, and joining other hosts."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import platformdirs
+
+from jclf.errors import InputError, LostHostError
+
+CACHE_BYTES = 500_000_000
+
+
+def note(message: object) -> None:
+    print(message, file=sys.stderr)
+
+
+@contextmanager
+def clean_exits() -> Iterator[None]:
+    """Exit 2 for bad input, 1 for trouble with the machine and 130 for Ctrl-C, with no traceback."""
+    try:
+        yield
+    except InputError as error:
+        note(f"Error: {error}")
+        sys.exit(2)
+    except BrokenPipeError:
+        raise  # the reader, such as `head`, has had enough; the CLI library ends quietly
+    except OSError as error:
+        note(f"Error: {error}. Finished runs are kept: once that is fixed, the same command resumes.")
+        sys.exit(1)
+    except LostHostError as error:
+        note(f"Error: {error}")
+        os._exit(1)  # a normal exit would wait for the missing host
+    except KeyboardInterrupt:
+        note("Interrupted. Finished runs are kept, and the same command resumes.")
+        sys.exit(130)
+
+
+def start_jax(hosts: str | None) -> None:
+    import jax
+
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        # JAX runs whatever the cache holds, so only its owner may write there. It is a nicety, not a need.
+        with suppress(OSError):
+            folder = platformdirs.user_cache_path("jclf") / "compiled"
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.chmod(0o700)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+    if hosts == "slurm":
+        if "SLURM_JOB_ID" not in os.environ:
+            raise InputError("--hosts slurm works only under srun, and SLURM_JOB_ID is not set.")
+        jax.distributed.initialize(cluster_detection_method="slurm")
+    elif hosts:
+        job = re.fullmatch(r"(.+:\d+),(\d+),(\d+)", hosts)
+        if not job or int(job[3]) >= int(job[2]):
+            raise InputError(
+                f"--hosts takes 'slurm', or ADDRESS:PORT,HOSTS,THIS_HOST counting from 0, not {hosts!r}."
+            )
+        # Left to itself, JAX would listen on every interface and ask cloud services where it is running.
+        jax.distributed.initialize(
+            job[1],
+            int(job[2]),
+            int(job[3]),
+            coordinator_bind_address=job[1],
+            cluster_detection_method="deactivate",
+        )

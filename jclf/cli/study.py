@@ -1,0 +1,136 @@
+"""`jclf sweep`: from data to a ranking, a report and a saved model."""
+
+import dataclasses
+import json
+import re
+import warnings
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jclf.cli.process import note
+from jclf.data.dataset import Dataset
+from jclf.data.labels import match_labels
+from jclf.data.table import counted, listing
+from jclf.errors import InputError
+from jclf.models.candidate import Candidate
+from jclf.models.mlp import MLP
+from jclf.report.tables import network_errors, ranking
+from jclf.report.text import to_csv, to_terminal
+from jclf.selection import hosts
+from jclf.selection.defaults import default_candidates, default_kinds, default_seeds
+from jclf.selection.model_file import MODEL_FILE
+from jclf.selection.results import Results
+from jclf.selection.splits import make_splits
+from jclf.selection.store import Store, data_digest
+from jclf.selection.sweep import sweep
+
+
+class Request(NamedTuple):
+    grid: dict[str, Any]
+    training: dict[str, Any]
+    class_weight: str | None
+    seeds: int | None
+    folds: int | None
+    metric: str
+    out: Path | None
+    command: str
+
+
+def run_study(data: Dataset, request: Request, as_json: bool) -> None:
+    candidates = _candidates(data, request)
+    seeds = default_seeds(data) if request.seeds is None else request.seeds
+    folder = request.out or _default_folder(data)
+    store = Store(folder, data) if hosts.is_writer() else None
+    if store:
+        note(f"Read {data!r}.")
+        for sentence in data.notes:
+            note(sentence)
+        if not request.grid["kinds"] and "knn" not in default_kinds(data):
+            note(
+                "KNN is left out, as it would be slow on data this large. To include it, name it in --model."
+            )
+
+    with store or nullcontext():
+        if store:
+            store.claim("report.html", "runs.csv", MODEL_FILE)
+        results = sweep(data, candidates, seeds=seeds, cv=request.folds, metric=request.metric, out=store)
+        winner = results.best.candidate  # with a test set this trains more, so every host takes part
+        if not store:
+            return
+        store.write("runs.csv", to_csv(results.runs).encode())
+        with warnings.catch_warnings(record=True) as caught:
+            store.write(MODEL_FILE, results.refit(winner).to_bytes())
+        for warning in caught:
+            note(f"Warning: {warning.message}")
+        from jclf.report.html import to_html  # matplotlib is slow to import, and bad input should not wait
+
+        store.write("report.html", to_html(results, request.command).encode())
+    print(json.dumps(_as_json(results, folder), indent=2) if as_json else _as_text(results))
+    note(f"Wrote {folder / 'report.html'}, runs.csv and {MODEL_FILE}.")
+
+
+def _candidates(data: Dataset, request: Request) -> list[Candidate]:
+    train_rows = min(len(split.train) for split in make_splits(data, request.folds))
+    weights = _class_weight(request.class_weight, data)
+    candidates = default_candidates(data, train_rows, class_weight=weights, **request.grid)
+    return [dataclasses.replace(c, **request.training) if isinstance(c, MLP) else c for c in candidates]
+
+
+def _class_weight(text: str | None, data: Dataset) -> Any:
+    if text in (None, "balanced"):
+        return text
+    pairs = re.findall(r"\s*(.+?)=(\d*\.?\d+)\s*(?:,|$)", text or "")
+    codes = match_labels(data.classes, np.array([label for label, _ in pairs], object))
+    if not pairs or (codes < 0).any() or not re.search(r"=\d*\.?\d+\s*$", text or ""):
+        known = listing(data.classes.tolist())
+        raise InputError(f"--class-weight takes 'balanced' or LABEL=WEIGHT pairs for {known}, not {text!r}.")
+    return {data.classes[code].item(): float(weight) for code, (_, weight) in zip(codes, pairs, strict=True)}
+
+
+def _default_folder(data: Dataset) -> Path:
+    """Named after the content too, so that an edited file gets a folder of its own."""
+    stem = re.sub(r"\W+", "-", Path(data.name).stem).strip("-")[:60]
+    return Path("jclf-results") / f"{stem}-{data_digest(data)[:6]}"
+
+
+def _as_text(results: Results) -> str:
+    best, parts = results.best, []
+    if "MLP" in set(results.runs.kind):
+        title = f"Networks: error, mean ± sd over {counted(len(results.plan.seeds), 'seed')}"
+        parts.append(f"{title}\n{to_terminal(network_errors(results.runs))}")
+    parts += [to_terminal(ranking(results, top=5)), str(best)]
+    if results.smallest != best.model:
+        parts[-1] += f"\nSmallest that cannot be told apart from it: {results.smallest}"
+    if results.findings:
+        parts.append("\n".join(map(str, results.findings)))
+    return "\n\n".join(parts)
+
+
+def _as_json(results: Results, folder: Path) -> dict[str, Any]:
+    data, best = results.plan.data, results.best
+    return {
+        "rows": len(data),
+        "test_rows": len(data.test or ()),
+        "target": data.schema.target,
+        "classes": data.classes.tolist(),
+        "features": list(data.features),
+        "notes": list(data.notes),
+        "best": {
+            "model": best.model,
+            "error": best.error,
+            "interval": best.interval,
+            "uncorrected": best.uncorrected,
+            "on_test": best.on_test,
+            "metric": best.metric,
+            "score": best.score.value,
+            "score_interval": best.score[1:],
+        },
+        "baseline": best.baseline,
+        "smallest": results.smallest,
+        "findings": [finding._asdict() for finding in results.findings],
+        "ranking": results.compare().reset_index().to_dict("records"),
+        "out": str(folder),
+    }

@@ -1,0 +1,82 @@
+"""Where arrays live, how work is spread over devices, and at what precision."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import NamedTuple, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
+
+AXIS = "lanes"
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Placement(NamedTuple):
+    """Run a job on each of `meshes` at once, each job training up to `width` seeds in one `vmap`."""
+
+    meshes: list[Mesh]
+    width: int
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def local_mesh(start: int = 0, stop: int | None = None) -> Mesh:
+    return Mesh(np.array(jax.local_devices()[start:stop]), (AXIS,))
+
+
+def first_device(mesh: Mesh) -> Mesh:
+    return Mesh(mesh.devices[:1], (AXIS,))
+
+
+def prefers_wide_vmap() -> bool:
+    """On a CPU a `vmap` over seeds becomes a slow batched product, and a seed per core is faster."""
+    return jax.default_backend() != "cpu"
+
+
+def placement(seeds: int) -> Placement:
+    """Seeds are sharded over the local devices. Devices beyond the seeds take other jobs."""
+    devices = jax.local_device_count()
+    size = max(size for size in range(1, min(seeds, devices) + 1) if devices % size == 0)
+    meshes = [local_mesh(start, start + size) for start in range(0, devices, size)]
+    if prefers_wide_vmap():
+        return Placement(meshes, seeds)
+    return Placement(meshes * max(1, cores() // devices), size)
+
+
+def replicate(tree: PyTree, mesh: Mesh) -> PyTree:
+    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
+
+
+def shard(tree: PyTree, mesh: Mesh) -> PyTree:
+    """Split every leaf's first axis over the mesh."""
+    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec(AXIS)))
+
+
+def full_precision(function: Callable[P, T]) -> Callable[P, T]:
+    """Keep float32 products in float32. By default recent GPUs round them to TF32, and TPUs to bfloat16."""
+
+    @wraps(function)
+    def precise(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return precise
+
+
+@contextmanager
+def host_float64() -> Iterator[None]:
+    """Run JAX in float64 on the CPU, for this thread only. Accelerators are slow at it or lack it."""
+    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        yield
+
+
+def describe() -> str:
+    devices = jax.devices()
+    return f"{len(devices)} x {devices[0].device_kind}" if len(devices) > 1 else devices[0].device_kind

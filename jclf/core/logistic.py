@@ -1,0 +1,94 @@
+"""Logistic regression: its loss, gradient and Hessian by hand, and Newton's method.
+
+X ends in a column of ones, so the last row of P is the intercept. P has one column for two classes, and a
+column per class for more. Weights sum to 1: equal weights are the textbook's 1/n.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jclf.core.losses import Batch, cross_entropy, l2_penalty, output, targets
+
+Coefficients = Float[Array, "terms outputs"]
+
+
+def loss(p: Coefficients, batch: Batch, penalty: Array) -> Float[Array, ""]:
+    """The weighted log loss, plus penalty · ½ Σ P² without the intercept."""
+    errors = cross_entropy(batch.x @ p, targets(batch.y, p.shape[1], p.dtype))
+    return batch.weights @ errors + penalty * l2_penalty([p[:-1]])
+
+
+def gradient(p: Coefficients, batch: Batch, penalty: Array) -> Coefficients:
+    """Xᵀ(σ(XP) − Y)/n, plus the penalty's share. With several outputs σ is the softmax."""
+    residuals = output(batch.x @ p) - targets(batch.y, p.shape[1], p.dtype)
+    return batch.x.T @ (batch.weights[:, None] * residuals) + penalty * p.at[-1].set(0)
+
+
+def hessian(p: Coefficients, batch: Batch, penalty: Array) -> Float[Array, "size size"]:
+    """Xᵀ diag(σₐ(1[a = b] − σ_b)) X / n for each pair of outputs a, b, in the order of `p.ravel()`."""
+    terms, outputs = p.shape
+    shares = output(batch.x @ p)
+    spread = (batch.x[:, :, None] * shares[:, None, :]).reshape(-1, p.size)
+    weighted = batch.weights[:, None] * spread
+    same_output = (batch.x.T @ weighted).reshape(terms, 1, terms, outputs)
+    same_output = same_output * jnp.eye(outputs, dtype=p.dtype)[None, :, None, :]
+    ridge = jnp.diag(penalty * jnp.ones_like(p).at[-1].set(0).ravel())
+    return same_output.reshape(p.size, p.size) - spread.T @ weighted + ridge
+
+
+class Newton(NamedTuple):
+    p: Coefficients
+    step: Int[Array, ""]
+    converged: Bool[Array, ""]
+    curve: Float[Array, " steps"]
+
+
+NEWTON_STEPS = 100
+
+
+@jax.jit
+def newton(start: Coefficients, batch: Batch, penalty: Array, steps: int) -> Newton:
+    """P ← P − t·H⁻¹g, halving t until the loss falls. Meant for float64."""
+
+    def step(state: Newton) -> Newton:
+        g, h = gradient(state.p, batch, penalty).ravel(), hessian(state.p, batch, penalty)
+        # H is singular with collinear terms, and always under softmax, where a constant can be added to
+        # every score. A relative ridge fixes that in any units and leaves the optimum where it is.
+        h = h + jnp.diag(1e-10 * jnp.diag(h) + 1e-30)
+        direction = jax.scipy.linalg.solve(h, g).reshape(start.shape)
+        before = loss(state.p, batch, penalty)
+        length = jax.lax.while_loop(
+            lambda t: ~(loss(state.p - t * direction, batch, penalty) <= before + 1e-14) & (t > 1e-12),
+            lambda t: t / 2,
+            jnp.ones((), start.dtype),
+        )
+        p = jnp.where(length > 1e-12, state.p - length * direction, state.p)
+        expected_gain = length * g @ direction.ravel()
+        return Newton(p, state.step + 1, expected_gain < 1e-14, state.curve.at[state.step].set(before))
+
+    first = Newton(start, jnp.int32(0), jnp.bool_(False), jnp.zeros(NEWTON_STEPS, start.dtype))
+    return jax.lax.while_loop(lambda state: ~state.converged & (state.step < steps), step, first)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Preconditioned:
+    """An objective for `training` in coordinates θ, where P = basis · θ.
+
+    A basis in which the Hessian is near the identity lets L-BFGS converge on unscaled or correlated columns.
+    A vector stands for a diagonal basis; all ones give plain gradient descent on P.
+    """
+
+    basis: Float[Array, "terms terms"] | Float[Array, " terms"]
+
+    def coefficients(self, theta: Coefficients) -> Coefficients:
+        return self.basis @ theta if self.basis.ndim == 2 else self.basis[:, None] * theta
+
+    def __call__(self, theta: Coefficients, batch: Batch, penalty: Array) -> tuple[Array, Coefficients]:
+        p = self.coefficients(theta)
+        chain_rule = Preconditioned(self.basis.T).coefficients
+        return loss(p, batch, penalty[0])[None], chain_rule(gradient(p, batch, penalty[0]))

@@ -1,0 +1,161 @@
+"""Fast, inexact first passes for `search`.
+
+Each takes queries and a length, and returns that many likely neighbours for each query, with a *floor*: a
+distance that no point left off the list can be under. `search` needs no more than that to be exact.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+from jaxtyping import Array, Float, Int, Real
+
+from jclf.core.devices import AXIS, full_precision, replicate, shard
+from jclf.core.distances import manhattan, pairwise
+
+Rows = Real[np.ndarray, "rows features"]
+Listed = tuple[Int[np.ndarray, "queries length"], Float[np.ndarray, " queries"]]
+Shortlist = Callable[[Rows, int], Listed]
+
+GROUP = 32
+SCORES_PER_BLOCK = 1 << 25
+"""The most query-to-point scores that exist at once on a device, whatever the size of the data."""
+
+
+def tree_shortlist(points: Rows, stretch: Float[np.ndarray, " features"], power: int) -> Shortlist:
+    """SciPy's k-d tree, which beats any product in a few dimensions."""
+    from scipy.spatial import KDTree
+
+    centre = points.mean(axis=0, dtype=np.float64)
+    moved = (points - centre) * stretch
+    tree = KDTree(moved, balanced_tree=False)
+    reach = np.abs(moved).sum(axis=1).max()
+
+    def shortlist(queries: Rows, length: int) -> Listed:
+        distances, indices = tree.query((queries - centre) * stretch, length, p=power)
+        return indices, distances[:, -1] - 1e-14 * (distances[:, -1] + reach)
+
+    return shortlist
+
+
+def byte_shortlist(points: Rows, lowest: float, mesh: Mesh) -> Shortlist:
+    """Euclidean, for whole numbers from `lowest` to `lowest + 255`: int8 products, exact and much faster."""
+
+    def as_int8(rows: Rows) -> np.ndarray:
+        return (rows - rows.dtype.type(lowest)).astype(np.uint8, copy=False).view(np.int8) ^ np.int8(-128)
+
+    def squares(rows: np.ndarray) -> np.ndarray:
+        return np.einsum("ij,ij->i", rows, rows, dtype=np.int32)
+
+    moved = as_int8(points)
+    scan = _scanner(moved, squares(moved).astype(np.float32), _products, mesh)
+    rounding = 2.0**-22 * 3 * 128**2 * points.shape[1]  # scores are compared as float32
+
+    def shortlist(queries: Rows, length: int) -> Listed:
+        moved = as_int8(queries)
+        indices, worst = scan(moved, length)
+        return indices, np.sqrt(np.maximum(worst + squares(moved) - rounding, 0))
+
+    return shortlist
+
+
+def float_shortlist(
+    points: Rows, stretch: Float[np.ndarray, " features"], power: int, mesh: Mesh
+) -> Shortlist:
+    """float32 scores, lowered by the most that rounding can have raised them.
+
+    |q − p|² = |q|² − 2q·p + |p|² is off by at most about 2·features·2⁻²⁴·(|q|² + |p|²), and the Manhattan
+    distance by less than that share of |q|₁ + |p|₁. Centring in float64 first keeps those norms small.
+    """
+    centre = points.mean(axis=0, dtype=np.float64)
+    unit = float(((points.max(axis=0) - centre) * stretch).max()) or 1.0  # keeps squares within float32
+    slack = (points.shape[1] + 8) * 2.0**-22
+
+    def move(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        moved, norms = np.empty(rows.shape, np.float32), np.empty(len(rows))
+        step = max(1, 50_000 // rows.shape[1])
+        with np.errstate(over="ignore"):  # such a query gets no floor, and so a full search
+            for start in range(0, len(rows), step):
+                block = (rows[start : start + step] - centre) * (stretch / unit)
+                moved[start : start + step] = block
+                norms[start : start + step] = np.vecdot(block, block if power == 2 else np.sign(block))
+        return moved, norms
+
+    own_share = (power == 2) - slack
+    moved, norms = move(points)
+    scan = _scanner(
+        moved, (own_share * norms).astype(np.float32), _products if power == 2 else _taxicab, mesh
+    )
+
+    def shortlist(queries: Rows, length: int) -> Listed:
+        moved, norms = move(queries)
+        indices, worst = scan(moved, length)
+        floor = np.where(norms < 1e30, worst + own_share * norms - 1e-30, 0)
+        return indices, unit * np.maximum(floor, 0) ** (1 / power)
+
+    return shortlist
+
+
+def _products(queries: Array, points: Array) -> Float[Array, "queries points"]:
+    exact = jnp.int32 if points.dtype == jnp.int8 else jnp.float32
+    return -2 * jnp.inner(queries, points, preferred_element_type=exact).astype(jnp.float32)
+
+
+def _taxicab(queries: Array, points: Array) -> Float[Array, "queries points"]:
+    # One query at a time, or the compiler may build the whole queries × points × features array.
+    return jax.lax.map(lambda query: pairwise(manhattan, query[None, :], points)[0], queries)
+
+
+def _scanner(points: Rows, offsets: np.ndarray, score: Callable, mesh: Mesh) -> Shortlist:
+    """Put the points on the devices. The function returned gives the lowest of score + offset."""
+    # Sizes are rounded up, so that the folds of a sweep share a program.
+    step = max(GROUP, 1 << max(0, len(points).bit_length() - 7))
+    padding = -len(points) % step
+    placed = replicate(
+        (np.pad(points, ((0, padding), (0, 0))), np.pad(offsets, (0, padding), constant_values=np.inf)), mesh
+    )
+    block = max(1, min(512, SCORES_PER_BLOCK // len(placed[0])))
+
+    def scan(queries: Rows, length: int) -> Listed:
+        blocks = math.ceil(len(queries) / block / mesh.size) * mesh.size
+        padded = np.pad(queries, ((0, blocks * block - len(queries)), (0, 0))).reshape(blocks, block, -1)
+        indices, worst = lowest_scores(shard(padded, mesh), *placed, score, length, mesh)
+        indices = np.asarray(indices).reshape(-1, length)[: len(queries)]
+        return np.minimum(indices, len(points) - 1), np.asarray(worst, np.float64).ravel()[: len(queries)]
+
+    return scan
+
+
+@partial(jax.jit, static_argnames=("score", "length", "mesh"))
+@full_precision
+def lowest_scores(
+    queries: Real[Array, "blocks block features"],
+    points: Real[Array, "points features"],
+    offsets: Float[Array, " points"],
+    score: Callable[[Array, Array], Array],
+    length: int,
+    mesh: Mesh,
+) -> tuple[Int[Array, "blocks block length"], Float[Array, "blocks block"]]:
+    """Each query's `length` lowest-scoring points and the highest of those scores, a block at a time."""
+
+    def one_block(queries: Array, points: Array, offsets: Array) -> tuple[Array, Array]:
+        merit = -(score(queries, points) + offsets[None, :])
+        # top_k is slow and a maximum is fast. The best points all lie in the groups with the best maxima.
+        count = len(points) // GROUP
+        _, groups = jax.lax.top_k(merit.reshape(-1, GROUP, count).max(axis=1), min(length, count))
+        within = count * jnp.arange(GROUP, dtype=groups.dtype)
+        members = (groups[:, :, None] + within[None, None, :]).reshape(len(queries), -1)
+        best, places = jax.lax.top_k(jnp.take_along_axis(merit, members, axis=1), length)
+        return jnp.take_along_axis(members, places, axis=1), -best.min(axis=1)
+
+    def all_blocks(queries: Array, points: Array, offsets: Array) -> tuple[Array, Array]:
+        return jax.lax.map(lambda block: one_block(block, points, offsets), queries)
+
+    shared, split = PartitionSpec(), PartitionSpec(AXIS)
+    return jax.shard_map(all_blocks, mesh=mesh, in_specs=(split, shared, shared), out_specs=split)(
+        queries, points, offsets
+    )

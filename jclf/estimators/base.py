@@ -1,0 +1,85 @@
+"""scikit-learn's conventions, met once for all four estimators."""
+
+import numbers
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from jclf.data.dataset import Dataset
+from jclf.data.limits import check_cells
+from jclf.models.candidate import Candidate
+from jclf.selection.model import Model, fit
+
+ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32, np.uint8]}
+
+
+class Adapter(ClassifierMixin, BaseEstimator):
+    model_: Model
+
+    def predict(self, X: Any) -> np.ndarray:
+        rows = self._rows(X)
+        return self.classes_[self.model_.candidate.predict(self.model_.params, rows)[0]]
+
+    def _dataset(self, X: Any, y: Any, sample_weight: Any = None) -> Dataset:
+        X, y = validate_data(self, X, y, **ARRAYS)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if sample_weight is not None:
+            sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+        # As text the labels are taken at their word, where numbers could be refused as looking continuous.
+        return Dataset(_dense(X), self._names()[codes], weights=sample_weight, name="X")
+
+    def _fit(self, data: Dataset, candidate: Candidate, random_state: Any = 0) -> None:
+        whole = isinstance(random_state, numbers.Integral)
+        seed = int(random_state) % 2**31 if whole else int(check_random_state(random_state).randint(2**31))
+        self.model_ = fit(data, candidate, seed=seed)
+        if self.model_.status == "out_of_steps":
+            message = f"{type(self).__name__} had not converged after {self.model_.history.epochs} epochs."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _class_weight(self, class_weight: Any) -> Any:
+        if not isinstance(class_weight, Mapping):
+            return class_weight
+        names = dict(zip(self.classes_.tolist(), self._names(), strict=True))
+        if class_weight.keys() - names.keys() and names.keys() - class_weight.keys():
+            raise ValueError(f"class_weight names {list(class_weight)}, but the classes are {list(names)}.")
+        return {names[label]: weight for label, weight in class_weight.items() if label in names}
+
+    def _names(self) -> np.ndarray:
+        return np.array([f"class {code:04}" for code in range(len(self.classes_))])
+
+    def _rows(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        return _dense(validate_data(self, X, reset=False, **ARRAYS))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class ProbabilityAdapter(Adapter):
+    def predict_proba(self, X: Any) -> np.ndarray:
+        rows = self._rows(X)
+        labels, probabilities = self.model_.candidate.predict(self.model_.params, rows)
+        # scikit-learn wants the prediction to be the argmax. The winner of a tie gains the last bit.
+        tied = np.flatnonzero(probabilities.argmax(axis=1) != labels)
+        probabilities[tied, labels[tied]] = np.nextafter(probabilities[tied].max(axis=1), 2)
+        return probabilities
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+
+def _dense(X: Any) -> np.ndarray:
+    check_cells(X.shape[0], X.shape[1], "X")
+    return X.toarray() if issparse(X) else X

@@ -1,0 +1,81 @@
+"""`MLPClassifier`."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from jclf.estimators.base import ProbabilityAdapter
+from jclf.models.mlp import MLP
+from jclf.models.scaling import unscaled_layer
+
+
+class MLPClassifier(ProbabilityAdapter):
+    """A network on features that it standardises itself. Settings left at None follow the data's size."""
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = (100,),
+        activation: Any = "relu",
+        *,
+        solver: str = "adam",
+        alpha: float = 1e-4,
+        batch_size: int | str = "auto",
+        learning_rate_init: float | None = None,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        n_iter_no_change: int | None = None,
+        momentum: float = 0.9,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        random_state: Any = None,
+        class_weight: Any = None,
+        scale: str = "standard",
+    ) -> None:
+        self.hidden_layer_sizes, self.activation, self.solver, self.alpha = (
+            hidden_layer_sizes,
+            activation,
+            solver,
+            alpha,
+        )
+        self.batch_size, self.learning_rate_init, self.max_iter = batch_size, learning_rate_init, max_iter
+        self.tol, self.n_iter_no_change, self.momentum = tol, n_iter_no_change, momentum
+        self.early_stopping, self.validation_fraction = early_stopping, validation_fraction
+        self.random_state, self.class_weight, self.scale = random_state, class_weight, scale
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        data = self._dataset(X, y, sample_weight)
+        batch_size = (
+            None
+            if self.solver in ("lbfgs", "gd")
+            else 200
+            if self.batch_size == "auto"
+            else int(self.batch_size)
+        )
+        candidate = MLP(
+            hidden=self.hidden_layer_sizes,
+            activation=self.activation,
+            solver=self.solver,
+            learning_rate=self.learning_rate_init,
+            batch_size=batch_size,
+            epochs=self.max_iter,
+            # scikit-learn charges the whole penalty to every batch; jclf charges it once per epoch.
+            l2=self.alpha * max(1, len(data) / (batch_size or len(data))),
+            momentum=self.momentum if self.solver == "sgd" else 0,
+            early_stopping=self.early_stopping,
+            validation_fraction=self.validation_fraction,
+            tolerance=self.tol,
+            patience=MLP.patience if self.n_iter_no_change is None else self.n_iter_no_change + 1,
+            scale=self.scale,
+            class_weight=self._class_weight(self.class_weight),
+        )
+        self._fit(data, candidate, self.random_state)
+
+        params, curve = self.model_.params, self.model_.loss_curve
+        layers = [(params[f"kernel{d}"], params[f"bias{d}"]) for d in range(len(candidate.widths) + 1)]
+        self.coefs_, self.intercepts_ = map(
+            list, zip(unscaled_layer(params, *layers[0]), *layers[1:], strict=True)
+        )
+        self.n_iter_, self.n_layers_ = self.model_.history.epochs, len(layers) + 1
+        self.loss_curve_, self.loss_ = curve.train_loss.tolist(), float(np.asarray(curve.train_loss)[-1])
+        self.validation_loss_curve_ = curve.validation_loss.tolist() if self.early_stopping else None
+        return self

@@ -1,0 +1,79 @@
+"""One split's training rows, as a model sees them."""
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from jaxtyping import Float, Int, Real
+
+from jclf.core.losses import Batch
+from jclf.data.dataset import Dataset
+from jclf.data.encoding import encode, encoded_width, fit_encoding
+from jclf.errors import InputError
+
+Encoded = Real[np.ndarray, "rows features"]
+ClassWeight = str | tuple[tuple[Any, float], ...] | None
+T = TypeVar("T")
+
+
+class Shape(NamedTuple):
+    """The size of the whole data set. Defaults follow it, so every fold and the refit get the same ones."""
+
+    rows: int
+    features: int
+    """The most encoded columns that any split can have."""
+    classes: int
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Shape":
+        return cls(len(data), encoded_width(data.schema), len(data.classes))
+
+
+class Examples:
+    """Encoded but unscaled training rows. Nothing here has seen a held-out row.
+
+    `capacity` is the length to pad to, so that folds of unequal size share one compiled program.
+    """
+
+    def __init__(self, data: Dataset, rows: Int[np.ndarray, " rows"], capacity: int = 0) -> None:
+        self.rows = rows if data.weights is None else rows[data.weights[rows] > 0]
+        if not len(self.rows):
+            raise InputError(f"{data.name}: a split has no training row with a weight above zero.")
+        whole = np.array_equal(self.rows, np.arange(len(data)))
+        self.data = data if whole else data.subset(self.rows)
+        self.shape, self.capacity = Shape.of(data), max(capacity, len(self.rows))
+        self.encoding = fit_encoding(data.schema, self.data.x)
+        self.x, self.y = encode(self.encoding, self.data.x), self.data.y
+        self._lock = threading.RLock()
+        self._memo: dict[Hashable, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Share a costly array between the jobs that train on these rows."""
+        with self._lock:
+            if key not in self._memo:
+                self._memo[key] = compute()
+            return self._memo[key]
+
+    def weights(self, class_weight: ClassWeight) -> Float[np.ndarray, " rows"]:
+        """Each row's own weight times its class's. "balanced" gives every class the same total."""
+        weights = np.ones(len(self)) if self.data.weights is None else self.data.weights
+        if class_weight is None:
+            return weights
+        if isinstance(class_weight, str):
+            totals = np.bincount(self.y, weights)
+            return weights * totals.sum() / np.count_nonzero(totals) / totals[self.y]
+        labels, given = self.data.classes.tolist(), dict(class_weight)
+        if unknown := [label for label in given if label not in labels]:
+            raise InputError(f"class_weight names {unknown[0]!r}, but the classes are {labels}.")
+        return weights * np.array([given.get(label, 1.0) for label in labels])[self.y]
+
+
+def padded_batch(x: Float[np.ndarray, "capacity features"], y: np.ndarray, weights: np.ndarray) -> Batch:
+    """Labels and weights padded to the length of `x`, with the weights made to sum to 1."""
+    padding = (0, len(x) - len(y))
+    shares = np.pad(weights / weights.sum(), padding).astype(x.dtype)
+    return Batch(x, np.pad(y, padding).astype(np.int32), shares)  # type: ignore[arg-type]

@@ -1,0 +1,152 @@
+"""k-nearest neighbours as a model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jclf.core.devices import local_mesh
+from jclf.core.search import Neighbours, search
+from jclf.core.votes import Voters, sorted_order, tally
+from jclf.errors import InputError
+from jclf.models.candidate import (
+    Candidate,
+    Context,
+    Fit,
+    History,
+    Job,
+    Labels,
+    Outcome,
+    Params,
+    Probabilities,
+    grouped,
+)
+from jclf.models.examples import Encoded, Examples, Shape
+from jclf.models.scaling import fit_scaling
+
+POWERS = {"euclidean": 2, "manhattan": 1}
+NEIGHBOURS_PER_BLOCK = 1 << 23
+
+
+@dataclass(frozen=True, repr=False)
+class KNN(Candidate):
+    """A vote among the k nearest training rows, which are exactly those of a float64 brute force.
+
+    Ties never depend on the order of the rows. Of equally near rows, the one with the smaller features (first
+    column first) counts as nearer. Identical rows share whatever votes are left. A tied vote goes to the
+    class with the nearer neighbour.
+
+    Attributes:
+        weights: "uniform", or "distance" for votes of 1 / distance.
+        metric: "euclidean" or "manhattan".
+    """
+
+    k: int = 5
+    weights: str = "uniform"
+    metric: str = "euclidean"
+
+    always_shown: ClassVar[tuple[str, ...]] = ("k",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_count("k")
+        self._require_choice("weights", ("uniform", "distance"))
+        self._require_choice("metric", tuple(POWERS))
+
+    def complexity(self, shape: Shape) -> float:
+        """It can draw about rows / k separate regions, each placed by a point."""
+        return shape.rows / self.k * shape.features
+
+    @property
+    def memorises(self) -> bool:
+        return self.k <= 2 or self.weights == "distance"
+
+    def check(self, shape: Shape, train_rows: int) -> None:
+        if self.k > train_rows:
+            raise InputError(f"k = {self.k} is more than the {train_rows} training rows. Use a smaller k.")
+
+    def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
+        """Sort the rows and merge identical ones. From here on, their first order has left no trace."""
+        self.check(train.shape, len(train))
+        order, fresh = sorted_order(train.x)
+        x, point = train.x.take(order, axis=0), np.cumsum(fresh) - 1
+        sizes, classes = np.bincount(point), train.shape.classes
+        votes = train.weights(self.class_weight)[order]
+        ballots = np.bincount(point * classes + train.y[order], votes, len(sizes) * classes).reshape(
+            -1, classes
+        )
+        params = {
+            "points": x if fresh.all() else x[fresh],
+            "sizes": sizes,
+            "ballots": ballots / sizes[:, None],
+            "rows": train.rows[order],
+            "stretch": fit_scaling(self.scale, train, x, np.ones(len(x))).stretch,
+        }
+        return Fit(params)
+
+    def neighbours(self, params: Params, x: Encoded) -> Neighbours:
+        """Distances in scaled units, nearest first, and the rows of the training data they lead to."""
+        distances, points = self._search(params, x, Context(local_mesh()))
+        sizes = params["sizes"]
+        before = np.cumsum(sizes[points], axis=1) - sizes[points]
+        taken = np.clip(self.k - before, 0, sizes[points]).ravel()
+        offsets = ((np.cumsum(sizes) - sizes)[points] - before).repeat(taken).reshape(-1, self.k)
+        return Neighbours(
+            distances.repeat(taken).reshape(-1, self.k), params["rows"][offsets + np.arange(self.k)]
+        )
+
+    def predict(self, params: Params, x: Encoded) -> tuple[Labels, Probabilities]:
+        labels, shares = _vote([self], params, x, Context(local_mesh()), np.float64)[self]
+        return labels, shares
+
+    def probabilities(self, params: Params, x: Encoded) -> Probabilities:
+        return self.predict(params, x)[1]
+
+    @classmethod
+    def bundles(cls, candidates: Sequence[Self], shape: Shape) -> list[list[Self]]:
+        """One search serves every k and both weightings."""
+        return grouped(candidates, lambda knn: (knn.metric, knn.scale, knn.class_weight))
+
+    @classmethod
+    def evaluate(cls, bundle: Sequence[Self], job: Job) -> Iterator[tuple[Self, int, Outcome]]:
+        params = max(bundle, key=lambda knn: knn.k).fit(job.train, jax.random.key(0), job.context).params
+        held_out = _vote(bundle, params, job.queries, job.context, np.float32)
+        on_train = _vote(bundle, params, job.train.x, job.context, None) if job.score_train else None
+        for knn in bundle:
+            yield (
+                knn,
+                job.seeds[0],
+                Outcome(History(), on_train[knn][0] if on_train else None, *held_out[knn]),
+            )
+
+    def _search(self, params: Params, x: Encoded, context: Context) -> Neighbours:
+        points = params["points"]
+        return search(points, x, min(self.k, len(points)), params["stretch"], POWERS[self.metric], *context)
+
+
+def _vote(
+    bundle: Sequence[KNN], params: Params, x: Encoded, context: Context, dtype: type | None
+) -> dict[KNN, tuple[Labels, Probabilities]]:
+    """Each candidate's labels and, unless `dtype` is None, its vote shares."""
+    widest, voters = max(bundle, key=lambda knn: knn.k), Voters(params["sizes"], params["ballots"])
+    classes = voters.ballots.shape[1]
+    answers = {
+        knn: (np.empty(len(x), np.int16), np.empty((len(x), classes if dtype else 0), dtype))
+        for knn in bundle
+    }
+    step = max(1, NEIGHBOURS_PER_BLOCK // max(widest.k, classes))
+    for start in range(0, len(x), step):
+        block = slice(start, start + step)
+        neighbours = widest._search(params, x[block], context)
+        for alike in grouped(bundle, lambda knn: knn.weights):
+            by_k = {knn.k: answers[knn] for knn in alike}
+            for k, votes, winners in tally(neighbours, voters, by_k, alike[0].weights == "distance"):
+                by_k[k][0][block] = winners
+                if dtype:
+                    np.divide(
+                        votes, np.einsum("qc->q", votes)[:, None], out=by_k[k][1][block], casting="unsafe"
+                    )
+    return answers

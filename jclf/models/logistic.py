@@ -1,0 +1,181 @@
+"""Logistic regression as a model: its settings, and the choice of solver."""
+
+import math
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jclf.core import logistic
+from jclf.core.devices import full_precision, host_float64
+from jclf.core.losses import Batch, output_count
+from jclf.core.solvers import LBFGS, Descent
+from jclf.data.limits import check_cells
+from jclf.errors import InputError
+from jclf.models.candidate import Candidate, Context, Fit, History, Labels, Params, Probabilities
+from jclf.models.examples import Encoded, Examples, Shape, padded_batch
+from jclf.models.inference import diagnose
+from jclf.models.linear import train_one
+from jclf.models.scaling import Scaling, column_means, row_blocks, scaling_for
+from jclf.models.terms import design, terms_up_to
+
+NEWTON_SIZE = 400
+"""Up to this many coefficients, Newton's method in float64 is both quicker and more exact than L-BFGS."""
+MAX_NEWTON_SIZE = 4_000
+WHITENED_TERMS = 2_048
+
+
+@dataclass(frozen=True, repr=False)
+class Logistic(Candidate):
+    """Binary or multinomial logistic regression, minimising Σ weight · log loss + l2 · ½ Σ P².
+
+    Attributes:
+        l2: The penalty on the scaled coefficients: scikit-learn's 1 / C. With 0, a binary fit has a summary.
+        degree: 1 for a linear score; more adds powers and products of the features.
+        threshold: With two classes, predict the second when its probability is above this.
+        solver: "newton", "lbfgs" (preconditioned), or "gd" for plain gradient descent. None picks by size.
+        learning_rate: The step of "gd".
+        epochs: The most passes over the rows. "gd" takes them all.
+        tolerance: L-BFGS stops when eight passes together cut the mean loss by less than this.
+    """
+
+    l2: float = 1.0
+    degree: int = 1
+    threshold: float = 0.5
+    solver: str | None = None
+    learning_rate: float = 0.5
+    epochs: int = 1_000
+    tolerance: float = 1e-5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_number("l2", "[0, inf)")
+        self._require_number("threshold", "(0, 1)")
+        self._require_number("learning_rate", "(0, inf)")
+        self._require_number("tolerance", "[0, inf)")
+        self._require_count("degree")
+        self._require_count("epochs")
+        self._require_choice("solver", (None, "newton", "lbfgs", "gd"))
+
+    def complexity(self, shape: Shape) -> float:
+        return self._columns(shape) * output_count(shape.classes)
+
+    def check(self, shape: Shape, train_rows: int) -> None:
+        if self.threshold != 0.5 and shape.classes != 2:
+            raise InputError(f"A threshold needs 2 classes, and there are {shape.classes}.")
+        if self.degree > 1:
+            check_cells(shape.rows, self._columns(shape), repr(self), "Use a lower degree or fewer columns.")
+        if self.solver == "newton":
+            if (size := int(self.complexity(shape))) > MAX_NEWTON_SIZE:
+                raise InputError(
+                    f"Newton's method takes {MAX_NEWTON_SIZE:,} coefficients, not {size:,}. Use lbfgs."
+                )
+            check_cells(shape.rows, size, repr(self), "Use lbfgs.")
+
+    def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
+        solver, weights = self._solver(train.shape), train.weights(self.class_weight)
+        scaling = scaling_for(self.scale, train)
+        if self.scale == "none" and solver != "gd":
+            # A linear fit is the same after centring, as the intercept is free, but far better conditioned.
+            scaling = scaling._replace(centre=column_means(train.x, weights))
+        terms = terms_up_to(self.degree, train.encoding, reference_levels=self.l2 == 0)
+        dtype = np.float64 if solver == "newton" else np.float32
+        x = design(train.x, scaling, terms, dtype, (train.capacity, self._columns(train.shape)))
+        start = np.zeros((x.shape[1], output_count(train.shape.classes)), dtype)
+        batch, penalty = padded_batch(x, train.y, weights), self.l2 / weights.sum()
+        if solver == "newton":
+            p, history = self._by_newton(start, batch, penalty)
+        else:
+            p, history = self._by_loop(start, batch, penalty, len(train), key, context)
+
+        used = [*range(len(terms)), -1]
+        p = p[used] - p[used].mean(axis=1, keepdims=True) * (p.shape[1] > 1)  # softmax ignores a common shift
+        params = scaling._asdict() | {"terms": terms, "coefficients": p}
+        if self.l2 == 0 and history.status != "diverged":
+            if p.shape[1] == 1 and solver == "newton":
+                params |= diagnose(x[: len(train), used], train.y, weights, p[:, 0])
+            if params.get("separable") or np.array_equal(
+                self.probabilities(params, train.x).argmax(1), train.y
+            ):
+                history = history._replace(status="separable")
+        return Fit(params, history)
+
+    def scores(self, params: Params, x: Encoded) -> Float[np.ndarray, "rows outputs"]:
+        scaling, terms, p = (
+            Scaling(params["centre"], params["stretch"]),
+            params["terms"],
+            params["coefficients"],
+        )
+        # einsum, unlike BLAS, gives a row the same bits whatever rows are beside it.
+        by_output = np.ascontiguousarray(p.T)
+        blocks = (design(x[rows], scaling, terms, np.float64) for rows in row_blocks(x))
+        return np.concatenate([np.einsum("rt,ot->ro", block, by_output) for block in blocks])
+
+    def probabilities(self, params: Params, x: Encoded) -> Probabilities:
+        scores = self.scores(params, x)
+        scores = np.pad(scores, ((0, 0), (int(scores.shape[1] == 1), 0)))  # σ(s) is the softmax of (0, s)
+        with np.errstate(invalid="ignore"):  # a diverged fit is reported by its status
+            return np.exp(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
+
+    def predict(self, params: Params, x: Encoded) -> tuple[Labels, Probabilities]:
+        labels, probabilities = super().predict(params, x)
+        if self.threshold != 0.5:
+            labels = (probabilities[:, 1] > self.threshold).astype(np.intp)
+        return labels, probabilities
+
+    def _columns(self, shape: Shape) -> int:
+        return math.comb(shape.features + self.degree, self.degree)
+
+    def _solver(self, shape: Shape) -> str:
+        size = self.complexity(shape)
+        wants_summary = self.l2 == 0 and shape.classes == 2 and size <= min(MAX_NEWTON_SIZE, shape.rows)
+        fits = (size <= NEWTON_SIZE or wants_summary) and shape.rows * size <= 50_000_000
+        return self.solver or ("newton" if fits else "lbfgs")
+
+    def _by_newton(self, start: np.ndarray, batch: Batch, penalty: float) -> tuple[np.ndarray, History]:
+        with host_float64():
+            steps = min(self.epochs, logistic.NEWTON_STEPS)
+            p, ran, converged, curve = jax.device_get(
+                logistic.newton(start, batch, np.float64(penalty), steps)
+            )
+        curves = np.column_stack([np.arange(ran) + 1, curve[:ran], np.full(ran, np.nan)]).astype(np.float32)
+        return p, History("converged" if converged else "out_of_steps", int(ran), curves)
+
+    def _by_loop(
+        self, start: np.ndarray, batch: Batch, penalty: float, rows: int, key: PRNGKeyArray, context: Context
+    ) -> tuple[np.ndarray, History]:
+        common: dict = {"rows": rows, "epochs": self.epochs, "penalty": penalty}
+        if self.solver == "gd":
+            objective = logistic.Preconditioned(np.ones(len(start), np.float32))  # type: ignore[arg-type]
+            common |= {"solver": Descent(), "learning_rate": self.learning_rate}
+        else:
+            objective = logistic.Preconditioned(_whitening(batch, penalty))  # type: ignore[arg-type]
+            common |= {"solver": LBFGS(), "tolerance": self.tolerance, "patience": 8}
+        theta, history = train_one(objective, start, batch, key, context, **common)
+        return np.asarray(objective.coefficients(theta)), history
+
+
+def _whitening(batch: Batch, penalty: float) -> np.ndarray:
+    """A basis in which c·XᵀX/n + penalty, a stand-in for the Hessian, is the identity.
+
+    c is a typical σ(1 − σ) near the optimum. With too many terms to factorise, only the diagonal is used.
+    """
+    from scipy.linalg import cholesky, solve_triangular
+
+    rows, terms = batch.x.shape
+    ridge = np.append(np.full(terms - 1, penalty), 0)
+    if terms > min(rows, WHITENED_TERMS):
+        diagonal = 0.03 * np.einsum("r,rt,rt->t", batch.weights, batch.x, batch.x) + ridge
+        return np.divide(1, np.sqrt(diagonal), out=0 * ridge, where=diagonal > 0).astype(np.float32)
+    curvature = 0.03 * np.asarray(_second_moments(batch), np.float64)
+    diagonal = np.diag(curvature)
+    # The relative part covers the float32 rounding of the moments; the rest, padding without a penalty.
+    factor = cholesky(curvature + np.diag(ridge + 1e-4 * diagonal + (diagonal == 0)))
+    return solve_triangular(factor, np.eye(terms)).astype(np.float32)
+
+
+@jax.jit
+@full_precision
+def _second_moments(batch: Batch) -> Float[Array, "terms terms"]:
+    return batch.x.T @ (batch.weights[:, None] * batch.x)

@@ -1,0 +1,200 @@
+"""Train a bundle of networks for several seeds at once, through `core.packed` and `core.training`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from jclf.core import packed
+from jclf.core.activations import resolve
+from jclf.core.backprop import Layer
+from jclf.core.devices import replicate
+from jclf.core.initial import initial_layers
+from jclf.core.losses import Batch, output_count
+from jclf.core.solvers import LBFGS, Descent, members_of
+from jclf.core.training import NEVER, Task, train
+from jclf.data.folds import holdout, units_of
+from jclf.errors import InputError
+from jclf.models.candidate import Context, History, Labels, grouped, history_of
+from jclf.models.examples import Examples, Shape, padded_batch
+from jclf.models.scaling import Scaling, scaling_for
+
+if TYPE_CHECKING:
+    from jclf.models.mlp import MLP
+
+BUNDLE_BYTES = 400_000_000
+"""The working memory of one seed's bundle. A larger grid runs as several bundles."""
+MAX_NETWORK_BYTES = 8_000_000_000
+BUNDLE_NETWORKS = 16
+"""Beyond this the zeros of the block-diagonal layers cost more than the wider first layer saves."""
+
+
+def bundles(candidates: Sequence[Any], shape: Shape) -> list[list[Any]]:
+    """Networks train together if they see the same batches. Size, activation, step and penalty may differ."""
+
+    def schedule(network: "MLP") -> tuple:
+        n = network.resolved(shape)
+        stopping = n.validation_fraction if n.early_stopping else None
+        return len(n.widths), n.solver, n.momentum, n.batch_size, n.epochs, n.scale, n.class_weight, stopping
+
+    result = []
+    for group in grouped(candidates, schedule):
+        bundle: list[Any] = []
+        for network in (n for same in grouped(group, lambda n: n.activation) for n in same):
+            if bundle and (
+                len(bundle) == BUNDLE_NETWORKS or _bytes([*bundle, network], shape) > BUNDLE_BYTES
+            ):
+                result.append(bundle)
+                bundle = []
+            bundle.append(network)
+        result.append(bundle)
+    return result
+
+
+def _bytes(bundle: Sequence["MLP"], shape: Shape) -> int:
+    """Roughly: the solver's copies of the packed weights, and the layers' values for every row."""
+    widths = np.sum([network.sizes(shape.features, shape.classes)[1:] for network in bundle], axis=0)
+    weights = int(widths @ [shape.features, *widths[:-1]])
+    network = bundle[0].resolved(shape)
+    copies = 60 if network.solver == "lbfgs" else 12
+    return 4 * (copies * weights + (2 if network.batch_size else 4) * shape.rows * int(widths.sum()))
+
+
+def check_memory(network: "MLP", shape: Shape) -> None:
+    if (needed := _bytes([network], shape)) > MAX_NETWORK_BYTES:
+        raise InputError(
+            f"{network} needs about {needed / 1e9:,.0f} GB on {shape.rows:,} rows, and the limit is "
+            f"{MAX_NETWORK_BYTES / 1e9:.0f} GB. Use fewer units or rows."
+        )
+
+
+class Rows(NamedTuple):
+    """The scaled rows of one split: those to learn from, and any set aside for early stopping."""
+
+    train: Batch
+    validation: Batch | None
+    count: int
+    total_weight: float
+
+
+@dataclass
+class Trained:
+    pack: packed.Pack
+    scaling: Scaling
+    wide: list[list[packed.Wide]]
+    """For each seed."""
+    histories: list[list[History]] = field(default_factory=list)
+    train_predicted: list[Labels] = field(default_factory=list)
+
+    def layers(self, seed: int, network: int) -> list[Layer]:
+        first, *rest = packed.extract(self.pack, self.wide[seed], network)
+        return [Layer(first.kernel[: len(self.scaling.centre)], first.bias), *rest]
+
+    def probabilities(self, seed: int, scaled: Any) -> Float[np.ndarray, "networks rows classes"]:
+        return np.asarray(packed.probabilities(self.pack, self.wide[seed], scaled)).transpose(1, 2, 0)
+
+
+def train_bundle(
+    bundle: Sequence["MLP"], examples: Examples, keys: PRNGKeyArray, context: Context
+) -> Trained:
+    networks, mesh = [network.resolved(examples.shape) for network in bundle], context.mesh
+    first, seeds = networks[0], len(keys)
+    scaling = scaling_for(first.scale, examples)
+    scaled = examples.once(
+        ("scaled", first.scale),
+        lambda: scaling.apply(examples.x, shape=(examples.capacity, examples.shape.features)),
+    )
+    stopping = first.validation_fraction if first.early_stopping else None
+    origin = (first.scale, first.class_weight, stopping)
+    rows = examples.once(("rows", origin), lambda: _rows(examples, scaled, first.class_weight, stopping))
+    batch_size = first.batch_size if first.batch_size and first.batch_size < rows.count else None
+
+    activations = [resolve(network.activation) for network in networks]
+    pack = packed.layout([n.widths for n in networks], activations, output_count(examples.shape.classes))
+    starts = [packed.join(pack, [_initial(n, key, examples) for n in networks]) for key in keys]
+
+    # Adam treats each weight separately, so its steps leave the span of the rows.
+    gram = first.solver in ("gd", "sgd") and not batch_size and not stopping and len(scaled) < scaled.shape[1]
+    params = [packed.to_gram(start, scaled) for start in starts] if gram else starts
+
+    def place() -> tuple[Batch, Batch | None]:
+        return replicate(
+            (rows.train._replace(x=scaled @ scaled.T) if gram else rows.train, rows.validation), mesh
+        )
+
+    def each(setting: Any, dtype: type = np.float32) -> np.ndarray:
+        return np.array([setting(network) for network in networks], dtype)
+
+    # The objective is always a mean, so descending a sum is taking a longer step.
+    batch_weight = rows.total_weight * (batch_size or rows.count) / rows.count
+    summed = each(lambda n: n.reduction == "sum" and n.solver != "adam", bool)
+    batch, validation = examples.once(("placed", origin, gram, mesh), place)
+    assert first.epochs is not None
+    task = Task(
+        objective=pack,
+        members=members_of(params[0], packed.owners_like(pack, params[0])),
+        train=batch,
+        validation=validation,
+        rows=rows.count,
+        epochs=first.epochs,
+        learning_rate=each(lambda n: n.learning_rate) * np.where(summed, batch_weight, 1).astype(np.float32),
+        penalty=each(lambda n: n.l2 / rows.total_weight),
+        tolerance=each(lambda n: n.tolerance),
+        patience=each(lambda n: n.patience or NEVER, np.int32),
+        solver=LBFGS() if first.solver == "lbfgs" else Descent(first.solver == "adam", first.momentum),
+        batch_size=batch_size,
+    )
+    lanes = np.arange(seeds + -seeds % mesh.size) % seeds  # spare lanes repeat a seed
+    stacked = jax.tree.map(lambda *leaves: np.stack(leaves)[lanes], *params)
+    state = train(task, keys if len(lanes) == seeds else keys[lanes], stacked, mesh, context.tick)
+
+    kept = [jax.tree.map(lambda leaf, seed=seed: leaf[seed], state.kept) for seed in range(seeds)]
+    if gram:
+        kept = [packed.from_gram(wide, start, scaled) for wide, start in zip(kept, starts, strict=True)]
+    trained = Trained(pack, scaling, kept)
+    everything = scaled if gram or stopping else batch.x
+    weights = examples.weights(first.class_weight)
+    for seed in range(seeds):
+        answers = trained.probabilities(seed, everything)[:, : len(examples)]
+        histories = [history_of(state, seed, n, first.epochs, bool(stopping)) for n in range(len(networks))]
+        trained.train_predicted.append(answers.argmax(axis=2))
+        verdicts = zip(histories, answers, trained.train_predicted[-1], strict=True)
+        trained.histories.append([_judged(*verdict, examples.y, weights) for verdict in verdicts])
+    return trained
+
+
+def _initial(network: "MLP", key: PRNGKeyArray, examples: Examples) -> list[Layer]:
+    sizes = network.sizes(examples.x.shape[1], examples.shape.classes)
+    (kernel, bias), *rest = initial_layers(key, sizes, resolve(network.activation), network.init_range)
+    return [Layer(np.pad(kernel, ((0, examples.shape.features - sizes[0]), (0, 0))), bias), *rest]  # type: ignore[arg-type]
+
+
+def _rows(examples: Examples, scaled: np.ndarray, class_weight: Any, stopping: float | None) -> Rows:
+    weights = examples.weights(class_weight)
+    if stopping is None:
+        return Rows(padded_batch(scaled, examples.y, weights), None, len(examples), weights.sum())
+
+    def part(rows: np.ndarray, share: float) -> Batch:
+        room = max(len(rows), round(share * examples.capacity) + examples.shape.classes)
+        return padded_batch(
+            np.pad(scaled[rows], ((0, room - len(rows)), (0, 0))), examples.y[rows], weights[rows]
+        )
+
+    learn, watch = holdout(examples.y, units_of(examples.data), stopping, seed=0)
+    return Rows(part(learn, 1 - stopping), part(watch, stopping), len(learn), weights[learn].sum())
+
+
+def _judged(
+    history: History, answers: np.ndarray, predicted: Labels, y: Labels, weights: np.ndarray
+) -> History:
+    """A network has collapsed if it gives one class for every row and knows no more than the class shares."""
+    if history.status == "diverged" or not np.isfinite(answers.sum()):
+        return history._replace(status="diverged")
+    if np.any(predicted != predicted[0]):
+        return history
+    shares = np.bincount(y, weights) / weights.sum()
+    loss = -weights @ np.log(np.maximum(answers[np.arange(len(y)), y], 1e-30))
+    return history._replace(status="collapsed") if loss > -0.98 * weights @ np.log(shares[y]) else history

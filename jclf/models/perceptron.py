@@ -1,0 +1,67 @@
+"""Rosenblatt's perceptron as a model."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from jclf.core.backprop import Layer
+from jclf.core.losses import output_count
+from jclf.core.perceptron import Rosenblatt
+from jclf.core.solvers import Descent
+from jclf.models.candidate import Candidate, Context, Fit, Params, Probabilities
+from jclf.models.examples import Encoded, Examples, Shape, padded_batch
+from jclf.models.linear import train_one
+from jclf.models.scaling import Scaling, scaling_for
+
+
+@dataclass(frozen=True, repr=False)
+class Perceptron(Candidate):
+    """One threshold unit (or one per class), corrected after each mistake in a shuffled pass.
+
+    It converges when a whole epoch has no mistake, which takes linearly separable classes. It gives no
+    degrees of belief: its probabilities are 0 and 1.
+    """
+
+    learning_rate: float = 1.0
+    epochs: int = 100
+
+    uses_seed: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_number("learning_rate", "(0, inf)")
+        self._require_count("epochs")
+
+    def complexity(self, shape: Shape) -> float:
+        return (shape.features + 1) * output_count(shape.classes)
+
+    def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
+        scaling, outputs = scaling_for(self.scale, train), output_count(train.shape.classes)
+        scaled = scaling.apply(train.x, shape=(train.capacity, train.shape.features))
+        start = Layer(np.zeros((scaled.shape[1], outputs), np.float32), np.zeros(outputs, np.float32))  # type: ignore[arg-type]
+        (kernel, bias), history = train_one(
+            Rosenblatt(),
+            start,
+            padded_batch(scaled, train.y, train.weights(self.class_weight)),
+            key,
+            context,
+            solver=Descent(),
+            rows=len(train),
+            epochs=self.epochs,
+            learning_rate=self.learning_rate,
+            batch_size=1,
+        )
+        return Fit(scaling._asdict() | {"kernel": kernel[: train.x.shape[1]], "bias": bias}, history)
+
+    def scores(self, params: Params, x: Encoded) -> Float[np.ndarray, "rows outputs"]:
+        return (
+            Scaling(params["centre"], params["stretch"]).apply(x, np.float64) @ params["kernel"]
+            + params["bias"]
+        )
+
+    def probabilities(self, params: Params, x: Encoded) -> Probabilities:
+        scores = self.scores(params, x)
+        scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+        return np.eye(scores.shape[1])[scores.argmax(axis=1)]

@@ -1,0 +1,85 @@
+"""Feature scaling, learned from training rows and saved among a model's parameters."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import DTypeLike
+
+from jclf.models.examples import Encoded, Examples
+
+SCALES = ("auto", "standard", "minmax", "none")
+
+
+class Scaling(NamedTuple):
+    """(x − centre) · stretch, worked out in float64 so that a large offset costs no precision."""
+
+    centre: Float[np.ndarray, " features"]
+    stretch: Float[np.ndarray, " features"]
+
+    def apply(
+        self, x: Encoded, dtype: DTypeLike = np.float32, shape: tuple[int, int] | None = None
+    ) -> np.ndarray:
+        """Scale `x`, padding it with zeros to `shape`."""
+        scaled = aligned_zeros(shape or x.shape, dtype)
+        for rows in row_blocks(x):
+            scaled[rows, : x.shape[1]] = (x[rows] - self.centre) * self.stretch
+        return scaled
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Zeros on a 64-byte boundary, which JAX on a CPU uses in place instead of copying."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def row_blocks(x: np.ndarray) -> Iterator[slice]:
+    """Slices small enough that their float64 copies stay in the processor's cache."""
+    step = max(1, 60_000 // x.shape[1])
+    return (slice(start, min(start + step, len(x))) for start in range(0, len(x), step))
+
+
+def column_means(x: Encoded, weights: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " features"]:
+    return (
+        np.asarray(sum(np.einsum("r,rf->f", weights[rows], x[rows]) for rows in row_blocks(x)))
+        / weights.sum()
+    )
+
+
+def fit_scaling(scale: str, train: Examples, x: Encoded, weights: Float[np.ndarray, " rows"]) -> Scaling:
+    """Learn a scaling from `x`, which holds the rows of `train` in any order.
+
+    "auto" is "standard" for tables. For images it centres each pixel but stretches all alike, because a
+    corner that is almost always black would otherwise be blown up. "none" still takes byte images to 0..1.
+    """
+    schema, ones = train.data.schema, np.ones(x.shape[1])
+    if scale == "none":
+        return Scaling(0 * ones, ones / 255 if schema.image_shape and x.dtype == np.uint8 else ones)
+    lowest = x.min(axis=0).astype(np.float64)
+    span = x.max(axis=0) - lowest
+    if scale == "minmax":
+        centre, spread = lowest, span
+    else:
+        centre = column_means(x, weights)
+        squares = sum(np.einsum("r,rf->f", weights[rows], (x[rows] - centre) ** 2) for rows in row_blocks(x))
+        variance = np.asarray(squares) / weights.sum()
+        if scale == "auto" and schema.image_shape:
+            return Scaling(centre, ones / (span.max() or 1))
+        spread = np.where(train.encoding.indicator, 1, np.sqrt(variance))  # a rare category stays at 0 or 1
+    # A column that never varied in training taught nothing, so it is switched off.
+    return Scaling(centre, np.divide(1, spread, out=0 * ones, where=(span > 0) & (spread > 0)))
+
+
+def scaling_for(scale: str, train: Examples) -> Scaling:
+    return train.once(("scaling", scale), lambda: fit_scaling(scale, train, train.x, train.weights(None)))
+
+
+def unscaled_layer(
+    params: dict[str, np.ndarray], kernel: np.ndarray, bias: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights that give, on raw features, what these give on scaled ones."""
+    raw = params["stretch"][:, None] * kernel
+    return raw, bias - params["centre"] @ raw

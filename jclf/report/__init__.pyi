@@ -1,0 +1,12 @@
+from .curves import plot_learning_curve as plot_learning_curve
+from .curves import plot_loss_curves as plot_loss_curves
+from .curves import plot_validation_curve as plot_validation_curve
+from .grids import plot_confusion as plot_confusion
+from .grids import plot_images as plot_images
+from .html import to_html as to_html
+from .space import plot_neighbours as plot_neighbours
+from .space import plot_regions as plot_regions
+from .space import plot_sigmoid as plot_sigmoid
+from .text import to_csv as to_csv
+from .text import to_latex as to_latex
+from .text import to_markdown as to_markdown

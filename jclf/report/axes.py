@@ -1,0 +1,20 @@
+"""What the plots share."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+
+
+def axes_or_new(ax: Axes | None, size: tuple[float, float] = (6.4, 4.4)) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot  # slow to import, and a report draws on its own figures
+
+        ax = pyplot.subplots(figsize=size, layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plain(text: Any, longest: int = 60) -> str:
+    """Text that matplotlib shows as it is: it would read $x$ as a formula, and hide _x from a legend."""
+    text = str(text) if len(str(text)) <= longest else f"{str(text)[: longest - 1]}…"
+    return " " * text.startswith("_") + text.replace("$", r"\$")

@@ -1,0 +1,90 @@
+"""Intervals, and the price of having chosen, from resampling held-out predictions. Nothing is retrained.
+
+The correction is the bootstrap bias-corrected cross-validation of Tsamardinos, Greasidou and Borboudakis
+(Machine Learning 107, 2018): in each resample, choose on the rows drawn and score on the rows left out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+RESAMPLES = 1_000
+Z95 = 1.959964
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class Resamples(NamedTuple):
+    """Every candidate's score on all the rows, and within each resample."""
+
+    overall: Float[np.ndarray, " candidates"]
+    drawn: Float[np.ndarray, "resamples candidates"]
+    left_out: Float[np.ndarray, "resamples candidates"]
+
+
+def resample(
+    losses: Float[np.ndarray, "candidates rows"],
+    weights: Float[np.ndarray, " rows"],
+    units: Int[np.ndarray, " rows"],
+) -> Resamples:
+    """Draw whole units (groups, sets of copies, or single rows) with replacement. The draws are seeded."""
+    units = np.unique(units, return_inverse=True)[1]
+    totals = np.array([np.bincount(units, loss * weights) for loss in (*losses, 1)])
+    count, generator = totals.shape[1], np.random.default_rng(0)
+    drawn, left_out = [], []
+    step = max(1, min(RESAMPLES, 8_000_000 // count))
+    for start in range(0, RESAMPLES, step):
+        draws = (generator.integers(count, size=count) for _ in range(min(step, RESAMPLES - start)))
+        times = np.array([np.bincount(draw, minlength=count) for draw in draws], np.float64)
+        drawn.append(times @ totals.T)
+        left_out.append((times == 0) @ totals.T)
+    with np.errstate(invalid="ignore"):  # with very few units, a resample may leave none out
+        parts = (totals.sum(axis=1), np.concatenate(drawn), np.concatenate(left_out))
+        return Resamples(*(sums[..., :-1] / sums[..., -1:] for sums in parts))
+
+
+def plain(resamples: Resamples, candidate: int) -> Estimate:
+    """For a candidate that was not chosen on these rows."""
+    return _estimate(resamples.overall[candidate], resamples.drawn[:, candidate])
+
+
+def corrected(
+    choose_by: Resamples, score_by: Resamples, eligible: Int[np.ndarray, " candidates"]
+) -> Estimate:
+    """For the best of `eligible`, where a tie goes to the first."""
+    winners = eligible[choose_by.drawn[:, eligible].round(12).argmin(axis=1)]
+    scores = score_by.left_out[np.arange(len(winners)), winners]
+    scores = scores[~np.isnan(scores)]
+    return _estimate(scores.mean(), scores) if len(scores) else plain(score_by, winners[0])
+
+
+def difference(resamples: Resamples, a: int, b: int, by_seed: Float[np.ndarray, " seeds"]) -> Estimate:
+    """a − b on the same rows. `by_seed` holds that difference for each seed, whose luck counts as well."""
+    gaps = resamples.drawn[:, a] - resamples.drawn[:, b]
+    if (seeds := len(by_seed)) > 1:
+        gaps = gaps + by_seed.std(ddof=1) / np.sqrt(seeds) * np.random.default_rng(0).standard_t(
+            seeds - 1, len(gaps)
+        )
+    return _estimate(resamples.overall[a] - resamples.overall[b], gaps)
+
+
+def at_least_binomial(estimate: Estimate, rows: int) -> Estimate:
+    """Widen an error rate's interval to Wilson's. With no errors at all, the bootstrap alone claims 0 to 0."""
+    rate, pull = estimate.value, Z95**2 / rows
+    centre = (rate + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * max(rate * (1 - rate), 0) + pull**2 / 4) / (1 + pull)
+    return Estimate(
+        rate,
+        float(max(0, min(estimate.low, centre - half))),
+        float(min(1, max(estimate.high, centre + half))),
+    )
+
+
+def _estimate(value: float, samples: np.ndarray) -> Estimate:
+    low, high = np.percentile(samples, [2.5, 97.5])
+    return Estimate(float(value), float(min(low, value)), float(max(high, value)))

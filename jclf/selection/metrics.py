@@ -1,0 +1,90 @@
+"""Scores of predictions. Held-out rows count equally: weights affect training only."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jclf.errors import InputError
+from jclf.models.candidate import Labels, Probabilities
+from jclf.selection.records import Run
+
+METRICS = ("error", "balanced_error", "log_loss")
+SMALLEST_PROBABILITY = 1e-15
+"""Vote shares can be exactly 0, and one such row would make the log loss infinite."""
+
+
+def row_losses(metric: str, run: Run) -> Float[np.ndarray, " rows"]:
+    if run.history.status == "diverged":
+        return np.full(len(run.truth), np.nan)
+    if metric == "log_loss":
+        of_truth = run.probabilities[np.arange(len(run.truth)), run.truth]
+        return -np.log(np.maximum(of_truth, SMALLEST_PROBABILITY), dtype=np.float64)
+    return (run.predicted != run.truth).astype(np.float64)
+
+
+def row_weights(metric: str, truth: Labels) -> Float[np.ndarray, " rows"]:
+    """Each metric is a weighted mean of row losses. Balanced error gives every class the same total."""
+    return 1 / np.bincount(truth)[truth] if metric == "balanced_error" else np.ones(len(truth))
+
+
+def baseline(metric: str, truth: Labels) -> float:
+    """The score of always guessing the commonest class or, for log loss, the class shares."""
+    shares = np.unique(truth, return_counts=True)[1] / len(truth)
+    scores = {
+        "error": 1 - shares.max(),
+        "balanced_error": 1 - 1 / len(shares),
+        "log_loss": -shares @ np.log(shares),
+    }
+    return float(scores[metric])
+
+
+def run_scores(run: Run) -> dict[str, Any]:
+    wrong, weights = row_losses("error", run), row_weights("balanced_error", run.truth)
+    return {
+        "train_error": run.train_error,
+        "error": wrong.sum() / len(wrong),
+        "balanced_error": (wrong * weights).sum() / weights.sum(),
+        "log_loss": row_losses("log_loss", run).sum() / len(wrong),
+        "status": run.history.status,
+        "epochs": run.history.epochs,
+        "device": run.device,
+        "versions": run.versions,
+    }
+
+
+def confusion_table(
+    truth: Any, predicted: Any, classes: Sequence[Any] | np.ndarray | None = None
+) -> pd.DataFrame:
+    """Counts with the true class down the side and the predicted class across the top."""
+    truth, predicted = np.asarray(truth), np.asarray(predicted)
+    if truth.shape != predicted.shape:
+        raise InputError(f"There are {len(truth)} true labels and {len(predicted)} predictions.")
+    labels = pd.Index(np.union1d(truth, predicted) if classes is None else classes)
+    rows, columns = labels.get_indexer(truth), labels.get_indexer(predicted)
+    if np.any(rows < 0) or np.any(columns < 0):
+        raise InputError(f"Some labels are not among the classes {labels.tolist()}.")
+    counts = np.bincount(rows * len(labels) + columns, minlength=len(labels) ** 2).reshape(len(labels), -1)
+    return pd.DataFrame(counts, index=labels.rename("true"), columns=labels.rename("predicted"))
+
+
+def roc_auc(is_positive: np.ndarray, scores: Float[np.ndarray, " rows"]) -> float:
+    """The chance that a positive row outscores a negative one, with ties counting half."""
+    positives, negatives = np.count_nonzero(is_positive), np.count_nonzero(~is_positive)
+    if not positives or not negatives:
+        return np.nan
+    ranks = pd.Series(scores).rank().to_numpy()
+    return float((ranks[is_positive].sum() - positives * (positives + 1) / 2) / (positives * negatives))
+
+
+def class_table(
+    truth: Labels, predicted: Labels, probabilities: Probabilities, classes: np.ndarray
+) -> pd.DataFrame:
+    """Rows, precision, recall and one-against-the-rest ROC AUC of each class."""
+    counts = confusion_table(classes[truth], classes[predicted], classes)
+    right, rows = np.diag(counts), counts.sum(axis=1)
+    areas = [roc_auc(truth == index, probabilities[:, index]) for index in range(len(classes))]
+    table = {"rows": rows, "precision": right / counts.sum(axis=0), "recall": right / rows, "roc_auc": areas}
+    return pd.DataFrame(table).rename_axis("class")

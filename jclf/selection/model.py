@@ -1,0 +1,149 @@
+"""`fit`, and the trained `Model` that it returns."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import PyTree
+
+from jclf.core.search import Neighbours
+from jclf.data.dataset import Dataset
+from jclf.data.encoding import Encoding, encode
+from jclf.data.queries import Queries, read_queries
+from jclf.data.schema import Schema
+from jclf.errors import InputError
+from jclf.models import inference
+from jclf.models.candidate import Candidate, Context, History, Params, Probabilities
+from jclf.models.examples import Encoded, Examples
+from jclf.models.knn import KNN
+from jclf.models.logistic import Logistic
+from jclf.models.mlp import MLP
+from jclf.models.scaling import Scaling
+from jclf.selection.files import json_array, npz_bytes, write_atomically
+from jclf.selection.views import curve_frame
+from jclf.version import __version__
+
+FORMAT = 1
+Kind = TypeVar("Kind")
+WARNINGS = {
+    "collapsed": "collapsed: it predicts one class for every row, and knows no more than the class shares.",
+    "separable": "found the classes separable, so its coefficients have no finite optimum. Use l2 > 0.",
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Model:
+    """A trained model with all it needs to read new rows.
+
+    Its methods take any `source` of rows: a DataFrame, an array, a `Dataset`, a file or a folder of images.
+    """
+
+    candidate: Candidate
+    params: Params
+    history: History
+    classes: np.ndarray
+    schema: Schema
+    encoding: Encoding
+
+    @property
+    def status(self) -> str:
+        return self.history.status
+
+    @property
+    def loss_curve(self) -> pd.DataFrame:
+        """Training and validation loss by epoch."""
+        return curve_frame(self.history.curves)
+
+    def predict(self, source: Any) -> np.ndarray:
+        return self.predict_with_proba(source)[0]
+
+    def predict_proba(self, source: Any) -> Probabilities:
+        """A column for each of `classes`."""
+        return self.predict_with_proba(source)[1]
+
+    def predict_with_proba(self, source: Any) -> tuple[np.ndarray, Probabilities]:
+        labels, probabilities = self.candidate.predict(self.params, self.encoded(source))
+        return self.classes[labels], probabilities
+
+    def encoded(self, source: Any) -> Encoded:
+        """The rows with blanks imputed and categories encoded."""
+        queries = source if isinstance(source, Queries) else read_queries(self.schema, source)
+        return encode(self.encoding, queries.x)
+
+    def neighbours(self, source: Any) -> Neighbours:
+        """KNN: the distances, in scaled units, and positions in the training data of each row's neighbours."""
+        return self._as(KNN, "neighbours").neighbours(self.params, self.encoded(source))
+
+    def coefficients(self) -> pd.DataFrame:
+        """Logistic: log-odds per unit of each term. With two classes, those of the second against the first."""
+        self._as(Logistic, "coefficients")
+        table = inference.coefficients(self.params, self.encoding.names)
+        return table.set_axis(self.classes[-table.shape[1] :], axis="columns")
+
+    def summary(self) -> inference.Summary:
+        """Logistic(l2=0) with two classes: standard errors, p-values, intervals and odds ratios."""
+        self._as(Logistic, "a summary")
+        return inference.summarise(self.params, self.encoding.names)
+
+    def flax(self) -> tuple[Any, PyTree]:
+        """MLP: the Flax module and its variables. Apply them to `scaled(source)`."""
+        return self._as(MLP, "a Flax module").flax(self.params)
+
+    def scaled(self, source: Any) -> np.ndarray:
+        """MLP: the rows as its first layer sees them."""
+        self._as(MLP, "scaled rows")
+        return Scaling(self.params["centre"], self.params["stretch"]).apply(self.encoded(source))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file of arrays and JSON, which `load_model` reads."""
+        write_atomically(Path(path), self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        about = {
+            "format": FORMAT,
+            "written_by": f"jclf {__version__}",
+            "candidate": self.candidate.to_json(),
+            "status": self.history.status,
+            "epochs": self.history.epochs,
+            "classes": self.classes.tolist(),
+            "schema": self.schema.to_json(),
+            "encoding": self.encoding.to_json(),
+            "params": list(self.params),
+        }
+        arrays = {f"params.{name}": np.asarray(value) for name, value in self.params.items()}
+        return npz_bytes({"model": json_array(about), "curves": self.history.curves, **arrays})
+
+    def _as(self, kind: type[Kind], what: str) -> Kind:
+        if not isinstance(self.candidate, kind):
+            raise InputError(f"Only {kind.__name__} has {what}, and this model is {self.candidate}.")
+        return self.candidate
+
+    def __repr__(self) -> str:
+        return f"Model({self.candidate}, {len(self.classes)} classes, {self.status})"
+
+
+def fit(data: Dataset, candidate: Candidate, *, seed: int = 0) -> Model:
+    """Train one model on all the rows, apart from any test set."""
+    require_dataset(data)
+    if not isinstance(candidate, Candidate):
+        raise InputError(f"fit takes one model such as jclf.Logistic(), not {candidate!r}.")
+    train = Examples(data, np.arange(len(data)))
+    candidate.check(train.shape, len(train))
+    params, history = candidate.fit(train, jax.random.key(seed), Context.default())
+    if history.status == "diverged":
+        raise InputError(f"{candidate} diverged in epoch {history.epochs}. Lower the learning rate.")
+    if history.status in WARNINGS:
+        warnings.warn(f"{candidate} {WARNINGS[history.status]}", RuntimeWarning, stacklevel=2)
+    return Model(candidate, params, history, data.classes, data.schema, train.encoding)
+
+
+def require_dataset(data: Any) -> None:
+    if not isinstance(data, Dataset):
+        raise InputError(
+            f"Expected data from jclf.load(...) or jclf.Dataset(x, y), not {type(data).__name__}."
+        )

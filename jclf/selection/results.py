@@ -1,0 +1,254 @@
+"""`Results`: the runs of a sweep, and the views of them."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jclf.errors import InputError
+from jclf.models.candidate import Candidate, show
+from jclf.models.examples import Shape
+from jclf.selection import views
+from jclf.selection.bootstrap import Estimate
+from jclf.selection.engine import Plan
+from jclf.selection.findings import Finding, data_findings, result_findings
+from jclf.selection.headline import Headline
+from jclf.selection.metrics import class_table, confusion_table, run_scores
+from jclf.selection.model import Model, fit
+from jclf.selection.records import Run, RunKey
+from jclf.selection.scoreboard import Scoreboard
+from jclf.selection.splits import default_cv
+
+Which = Candidate | str | None
+"""A candidate, its label, or None for the winner."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Results:
+    """What `sweep` returns.
+
+    Where the data has a test set, choosing must not look at it and the final score must. So the first use of
+    `best` trains what is missing: the candidates on a validation split, or the winner for the test set.
+    """
+
+    plan: Plan
+    records: Mapping[RunKey, Run]
+    metric: str
+    sweep_again: Callable[..., "Results"]
+
+    @cached_property
+    def labels(self) -> dict[Candidate, str]:
+        labels, seen = {}, Counter[str]()
+        for candidate in self.plan.candidates:
+            seen[label := repr(candidate)] += 1
+            labels[candidate] = label if seen[label] == 1 else f"{label} #{seen[label]}"
+        return labels
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """A row per candidate, seed and split: scores, status, settings, device and versions."""
+        plan, shape, rows, settings = self.plan, Shape.of(self.plan.data), [], []
+        scores: dict[RunKey, dict[str, Any]] = {}
+        for candidate, label in self.labels.items():
+            resolved = candidate.resolved(shape).settings.items()
+            settings.append({name: show(value) if callable(value) else value for name, value in resolved})
+            for index, split in enumerate(plan.splits):
+                for seed in plan.seeds_on(index):
+                    if (key := plan.key(candidate, seed, index)) not in scores:
+                        scores[key] = run_scores(self.records[key])
+                    where = {"model": label, "seed": seed, "split": index, "train_rows": len(split.train)}
+                    where["held_out_rows"] = len(self.records[key].truth)
+                    rows.append(where | scores[key] | {"kind": type(candidate).__name__})
+        runs = pd.DataFrame(rows).rename(columns={"epochs": "epochs_run"})
+        columns = pd.DataFrame(settings, dtype=object, index=list(self.labels.values())).apply(
+            views.tidy_column
+        )
+        return runs.join(columns, on="model")
+
+    def summary(self) -> pd.DataFrame:
+        """A row per candidate, best first: mean scores, the error's spread over seeds, and failed runs."""
+        shape = Shape.of(self.plan.data)
+        sizes = {label: candidate.complexity(shape) for candidate, label in self.labels.items()}
+        return views.summary(self._full_runs(), self.metric, sizes)
+
+    def error_table(self, value: str = "error") -> pd.DataFrame:
+        """The networks' mean of a column of `runs`, by hidden size (down) and activation (across)."""
+        return views.error_table(self._full_runs(), value)
+
+    def validation_curve(self, setting: str) -> pd.DataFrame:
+        """Training and held-out error against a setting, with a `series` for each choice of the others."""
+        return views.validation_curve(self._full_runs(), self.labels, setting)
+
+    def learning_curve(self) -> pd.DataFrame:
+        """Training and held-out error against the training rows, for a sweep with `train_sizes`."""
+        return views.learning_curve(self.runs, [split.share for split in self.plan.splits])
+
+    def loss_curves(self, model: Which = None) -> pd.DataFrame:
+        """Training and validation loss by seed, split and epoch."""
+        candidate = self.candidate(model)
+        curves = {
+            cell[:2]: run.history.curves
+            for cell, run in zip(self.board.cells, self.board.runs_of(candidate), strict=True)
+        }
+        frames = {cell: views.curve_frame(points) for cell, points in curves.items()}
+        return pd.concat(frames, names=["seed", "split"]).reset_index()
+
+    def predictions(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
+        """A row per held-out row: its position, name, true and predicted class, and the probability of each."""
+        rows, truth, predicted, probabilities = self._held_out(model, seed)
+        classes, each = self.plan.data.classes, np.arange(len(rows))
+        table = {
+            "row": rows,
+            "name": self.board.scored.row_names[rows],
+            "true": classes[truth],
+            "predicted": classes[predicted],
+        }
+        return pd.DataFrame(
+            table | {"p_true": probabilities[each, truth], "p_predicted": probabilities[each, predicted]}
+        )
+
+    def confusion(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
+        """Held-out counts over all splits, for one seed: by default the first."""
+        _, truth, predicted, _ = self._held_out(model, seed)
+        classes = self.plan.data.classes
+        return confusion_table(classes[truth], classes[predicted], classes)
+
+    def per_class(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
+        """Held-out precision, recall and ROC AUC of each class."""
+        return class_table(*self._held_out(model, seed)[1:], self.plan.data.classes)
+
+    @cached_property
+    def validation(self) -> "Results":
+        """The runs that choose the winner: these, unless they were scored on the test set."""
+        if self.board.on_test and len(self.labels) > 1:
+            return self.sweep_again(self.plan.candidates, cv=default_cv(self.plan.data))
+        return self
+
+    @cached_property
+    def final(self) -> "Results":
+        """The runs that score the winner: these, unless there is a test set that they have not used."""
+        if self.plan.data.test is not None and not self.board.on_test:
+            return self.sweep_again([self._winner])
+        return self
+
+    @cached_property
+    def best(self) -> Headline:
+        """The winner, with an error that is fair despite its having been chosen, and a 95% interval."""
+        board, chooser = self.final.board, self.validation.board
+        index = board.plan.candidates.index(self._winner)
+        error, score = (
+            board.estimate(m, index if board.on_test else None, self.metric) for m in ("error", self.metric)
+        )
+        return Headline(
+            model=self.labels[self._winner],
+            candidate=self._winner,
+            error=error.value,
+            interval=(error.low, error.high),
+            uncorrected=float(chooser.resamples("error")[0].overall[chooser.winner(self.metric)]),
+            baseline=board.baseline("error"),
+            metric=self.metric,
+            score=score,
+            on_test=board.on_test,
+            rows=len(board.rows),
+            among=len(self.labels),
+        )
+
+    def difference(self, a: Which, b: Which = None) -> Estimate:
+        """a's score minus b's on the same held-out rows, with a 95% interval over rows and seeds."""
+        return self.board.difference(
+            self.metric, *(self.plan.candidates.index(self.candidate(c)) for c in (a, b))
+        )
+
+    def compare(self) -> pd.DataFrame:
+        """The candidates against the winner, best first. `tied` ones cannot be told apart from it."""
+        board, shape = self.validation.board, Shape.of(self.plan.data)
+        winner, scores, rows = board.winner(self.metric), board.resamples(self.metric)[0].overall, {}
+        for index in board.eligible:
+            candidate, gap = self.plan.candidates[index], board.difference(self.metric, index, winner)
+            rows[self.labels[candidate]] = (
+                round(scores[index], 12),
+                *gap,
+                gap.low <= 1e-12,
+                candidate.complexity(shape),
+            )
+        columns = [self.metric, "difference", "low", "high", "tied", "complexity"]
+        table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("model")
+        return table.sort_values(self.metric, kind="stable")
+
+    @cached_property
+    def smallest(self) -> str:
+        """The label of the smallest candidate that cannot be told apart from the winner."""
+        table = self.compare()
+        return str(table[table.tied].complexity.idxmin())
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Reasons to doubt the result or the data. Clean data has none."""
+        about_result = result_findings(self.best, self.final.board, self.runs)
+        return [*about_result, *data_findings(self.plan.data, self.validation.plan.splits)]
+
+    def refit(self, model: Which = None) -> Model:
+        """Train on all the rows, apart from any test set, with the first seed."""
+        return fit(self.plan.data, self.candidate(model), seed=self.plan.seeds[0])
+
+    def candidate(self, model: Which = None) -> Candidate:
+        if model is None:
+            return self._winner
+        for candidate, label in self.labels.items():
+            if model in (candidate, label):
+                return candidate
+        raise InputError(f"{model} is not in this sweep. Its labels are in results.summary().index.")
+
+    @cached_property
+    def board(self) -> Scoreboard:
+        return Scoreboard(self.plan, self.records)
+
+    @cached_property
+    def _winner(self) -> Candidate:
+        return self.plan.candidates[self.validation.board.winner(self.metric)]
+
+    def _full_runs(self) -> pd.DataFrame:
+        return self.runs[self.runs.split < sum(split.share == 1 for split in self.plan.splits)]
+
+    def _held_out(self, model: Which, seed: int | None) -> list[np.ndarray]:
+        seed, candidate = self.plan.seeds[0] if seed is None else seed, self.candidate(model)
+        picked = [
+            (c[2], run)
+            for c, run in zip(self.board.cells, self.board.runs_of(candidate), strict=True)
+            if c[0] == seed
+        ]
+        if not picked:
+            raise InputError(f"Seed {seed} is not in this sweep, whose seeds are {self.plan.seeds}.")
+        if any(run.history.status == "diverged" for _, run in picked):
+            raise InputError(f"{candidate} diverged with seed {seed}, so it has no predictions.")
+        parts = zip(
+            *((rows, run.truth, run.predicted, run.probabilities) for rows, run in picked), strict=True
+        )
+        return [np.concatenate(part) for part in parts]
+
+    def _display(self) -> tuple[list[str], pd.DataFrame]:
+        """Looking at results never starts more training."""
+        lines = [f"{self.plan.data.name}: {len(self.labels)} candidates, {len(self.runs):,} runs."]
+        if "best" in vars(self) or (self.plan.data.test is None and not self.summary().failed.all()):
+            lines += [str(self.best), *map(str, self.findings)]
+        elif self.plan.data.test is not None:
+            lines.append(
+                "Use .best for a winner that is chosen on validation rows and scored on the test set."
+            )
+        return lines, self.summary().head(15)
+
+    def __repr__(self) -> str:
+        lines, table = self._display()
+        return "\n".join([*lines, table.to_string(float_format="{:.4f}".format)])
+
+    def _repr_html_(self) -> str:
+        lines, table = self._display()
+        body = "".join(f"<p>{escape(line)}</p>" for line in lines) + table.to_html(
+            float_format="{:.4f}".format
+        )
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

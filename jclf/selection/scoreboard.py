@@ -1,0 +1,99 @@
+"""Every candidate's held-out losses side by side, row by row: what choosing and comparing work from."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jclf.data.folds import units_of, unseen_test_rows
+from jclf.errors import InputError
+from jclf.models.candidate import Candidate
+from jclf.models.examples import Shape
+from jclf.selection import bootstrap
+from jclf.selection.bootstrap import Estimate, Resamples
+from jclf.selection.engine import Plan
+from jclf.selection.metrics import baseline, row_losses, row_weights
+from jclf.selection.records import Run, RunKey
+
+
+class Scoreboard:
+    """A row's loss is its mean over seeds and repeats, so no seed is ever picked for its score.
+
+    Test rows that are copies of training rows are left out, unless that would leave nothing.
+    """
+
+    def __init__(self, plan: Plan, runs: Mapping[RunKey, Run]) -> None:
+        self.plan, self.runs = plan, runs
+        self.on_test = plan.splits[0].held_out is None
+        self.scored = plan.data.test if self.on_test and plan.data.test else plan.data
+        self.cells = [
+            (seed, index, np.arange(len(self.scored)) if split.held_out is None else split.held_out)
+            for index, split in enumerate(plan.splits)
+            if split.share == 1
+            for seed in plan.seeds_on(index)
+        ]
+        self.times = np.bincount(
+            np.concatenate([rows for *_, rows in self.cells]), minlength=len(self.scored)
+        )
+        unseen = unseen_test_rows(plan.data) if self.on_test else np.array(True)
+        self.rows = np.flatnonzero((self.times > 0) & (unseen | ~unseen.any()))
+        self._resamples: dict[str, tuple[Resamples, np.ndarray]] = {}
+
+    def runs_of(self, candidate: Candidate) -> list[Run]:
+        return [self.runs[self.plan.key(candidate, seed, split)] for seed, split, _ in self.cells]
+
+    def resamples(self, metric: str) -> tuple[Resamples, Float[np.ndarray, "candidates seeds"]]:
+        """The bootstrap of a metric, and each candidate's mean loss for each seed."""
+        if metric not in self._resamples:
+            candidates, seeds = (
+                self.plan.candidates,
+                {seed: place for place, seed in enumerate(self.plan.seeds)},
+            )
+            weights = np.zeros(len(self.scored))
+            weights[self.rows] = row_weights(metric, self.scored.y[self.rows])
+            totals, by_seed = (
+                np.zeros((len(candidates), len(weights))),
+                np.zeros((2, len(candidates), len(seeds))),
+            )
+            for index, candidate in enumerate(candidates):
+                for (seed, _, rows), run in zip(self.cells, self.runs_of(candidate), strict=True):
+                    losses = row_losses(metric, run)
+                    totals[index, rows] += losses
+                    by_seed[:, index, seeds[seed]] += (losses * weights[rows]).sum(), weights[rows].sum()
+            times, units = self.times[self.rows], units_of(self.scored)[self.rows]
+            drawn = bootstrap.resample(totals[:, self.rows] / times, weights[self.rows] * times, units)
+            self._resamples[metric] = drawn, by_seed[0] / by_seed[1]
+        return self._resamples[metric]
+
+    @cached_property
+    def eligible(self) -> Int[np.ndarray, " candidates"]:
+        """The candidates that may win, smallest first: none that ever diverged, or always collapsed."""
+        shape, candidates = Shape.of(self.plan.data), self.plan.candidates
+        statuses = [{run.history.status for run in self.runs_of(candidate)} for candidate in candidates]
+        finite = [index for index, seen in enumerate(statuses) if "diverged" not in seen]
+        if not finite:
+            raise InputError("Every candidate diverged, so there is no winner. Lower the learning rate.")
+        sound = [index for index in finite if statuses[index] != {"collapsed"}] or finite
+        return np.array(sorted(sound, key=lambda index: candidates[index].complexity(shape)))
+
+    def winner(self, metric: str) -> int:
+        return int(self.eligible[self.resamples(metric)[0].overall[self.eligible].round(12).argmin()])
+
+    def estimate(self, metric: str, candidate: int | None, chosen_by: str) -> Estimate:
+        """The score of a candidate named in advance or, for None, of whichever wins here."""
+        scores = self.resamples(metric)[0]
+        if candidate is None and len(self.eligible) > 1:
+            estimate = bootstrap.corrected(self.resamples(chosen_by)[0], scores, self.eligible)
+        else:
+            estimate = bootstrap.plain(scores, self.winner(chosen_by) if candidate is None else candidate)
+        if metric == "log_loss" or np.isnan(estimate.value):
+            return estimate
+        return bootstrap.at_least_binomial(estimate, len(self.rows))
+
+    def difference(self, metric: str, a: int, b: int) -> Estimate:
+        resamples, by_seed = self.resamples(metric)
+        return bootstrap.difference(resamples, a, b, by_seed[a] - by_seed[b])
+
+    def baseline(self, metric: str) -> float:
+        return baseline(metric, self.scored.y[self.rows])

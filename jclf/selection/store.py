@@ -1,0 +1,164 @@
+"""A sweep's output folder. The format is described in docs/formats.md."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from jclf.data.dataset import Dataset
+from jclf.data.files import read_npz
+from jclf.errors import InputError
+from jclf.selection import records
+from jclf.selection.files import PARTIAL, npz_bytes, write_atomically
+from jclf.selection.metrics import run_scores
+from jclf.selection.records import FORMAT, Run
+
+STORE = "jclf-store"
+FILE_BYTES = 200_000_000
+
+
+class Store:
+    """An output folder, held by one process at a time and tied to one data set. Use it in a `with` block.
+
+    Blocks may nest, so a command can hold the folder across several sweeps.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], data: Dataset) -> None:
+        self.folder, self.home = Path(folder), Path(folder) / STORE
+        self.manifest: dict[str, Any] = {
+            "format": FORMAT,
+            "data": {"name": data.name, "rows": len(data), "digest": data_digest(data)},
+            "classes": data.classes.tolist(),
+            "outputs": {},
+        }
+        self._lock = FileLock(self.home / "lock", timeout=0)
+
+    def __enter__(self) -> "Store":
+        if self.folder.exists() and not self.folder.is_dir():
+            raise InputError(f"{self.folder} is a file. Name a folder for the output.")
+        self.home.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another sweep is writing to {self.folder}. Wait, or use another folder."
+            ) from None
+        try:
+            self._adopt()
+        except BaseException:
+            self._lock.release()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def _adopt(self) -> None:
+        if (self.home / "manifest.json").exists() or any(self.home.glob("runs-*.npz")):
+            saved = _read_manifest(self.folder)
+            if saved["data"]["digest"] != self.manifest["data"]["digest"]:
+                raise InputError(
+                    f"{self.folder} holds results for other data ({saved['data']['name']}, "
+                    f"{saved['data']['rows']:,} rows), or for the same file read differently. Use another folder."
+                )
+            self.manifest = saved
+        else:
+            self._save_manifest()
+        for leftover in self.home.glob(f"*{PARTIAL}"):
+            leftover.unlink()
+
+    def runs(self) -> Iterator[Run]:
+        for path in sorted(self.home.glob("runs-*.npz")):
+            with contextlib.suppress(InputError):  # the runs of a damaged file are simply trained again
+                yield from _read_runs(path)
+
+    def add(self, runs: Sequence[Run]) -> None:
+        step = max(1, FILE_BYTES // runs[0].probabilities.nbytes)
+        for part in (runs[start : start + step] for start in range(0, len(runs), step)):
+            name = records.digest([run.key for run in part])
+            write_atomically(self.home / f"runs-{name}.npz", npz_bytes(records.to_arrays(part)))
+
+    def claim(self, *names: str) -> None:
+        """Refuse to go on if one of these output files exists and is not as jclf left it."""
+        for name in names:
+            path = self.folder / name
+            ours = self.manifest["outputs"].get(name, [])
+            if path.is_symlink() or (
+                path.exists() and not (path.is_file() and _sha(path.read_bytes()) in ours)
+            ):
+                raise InputError(
+                    f"{path} was not written by jclf, or was edited. Move it, or use another folder."
+                )
+
+    def write(self, name: str, content: bytes) -> None:
+        self.claim(name)
+        path = self.folder / name
+        # The manifest vouches for the old and the new content, so a crash between the two writes is harmless.
+        self.manifest["outputs"][name] = [
+            _sha(content),
+            *([_sha(path.read_bytes())] if path.exists() else []),
+        ]
+        self._save_manifest()
+        write_atomically(path, content, scratch=self.home)
+
+    def _save_manifest(self) -> None:
+        write_atomically(self.home / "manifest.json", json.dumps(self.manifest, indent=1).encode())
+
+
+def read_runs(folder: str | os.PathLike[str]) -> pd.DataFrame:
+    """Every run saved in an output folder, with its held-out predictions. It needs neither data nor training."""
+    _read_manifest(Path(folder))
+    rows = []
+    for path in sorted((Path(folder) / STORE).glob("runs-*.npz")):
+        for run in _read_runs(path):
+            candidate = json.loads(run.key.candidate)
+            about = {
+                "kind": candidate["kind"],
+                **candidate["settings"],
+                "seed": run.key.seed,
+                "split": run.key.split,
+            }
+            arrays = {name: getattr(run, name) for name in ("truth", "predicted", "probabilities")}
+            rows.append(about | run_scores(run) | arrays | {"curves": run.history.curves})
+    return pd.DataFrame(rows)
+
+
+def _read_runs(path: Path) -> list[Run]:
+    arrays = read_npz(path)
+    try:
+        return records.from_arrays(arrays)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged. Run the sweep again to replace it.") from error
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / STORE / "manifest.json"
+    try:
+        manifest = json.loads(path.read_bytes())
+        newer = manifest["format"] > FORMAT
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is missing or damaged, so {folder} cannot be read as a sweep.") from error
+    if newer:
+        raise InputError(
+            f"{folder} has format {manifest['format']}, and this jclf reads {FORMAT}. Upgrade jclf."
+        )
+    return manifest
+
+
+def data_digest(data: Dataset) -> str:
+    columns = [[column.name, column.levels] for column in data.schema.columns]
+    test = (None,) if data.test is None else (data.test.x, data.test.y)
+    shape = data.schema.image_shape
+    return records.digest(
+        data.x, data.y, data.groups, data.weights, data.classes.tolist(), columns, shape, *test
+    )
+
+
+def _sha(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
