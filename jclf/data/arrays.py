@@ -114,7 +114,7 @@ def as_frame(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> pd.DataFrame
 def _locate(schema: Schema, wanted: list[str], table: Table) -> tuple[list[str], str | None]:
     """The table's names for the features and the target: by name where both sides have names."""
     names = table.names
-    if schema.named and table.named:
+    if table.named and (schema.named or set(wanted) <= set(names)):
         # A column that is the exact match of one feature cannot also stand in for another.
         exact = set(names) & {*wanted, *schema.source_columns}
         others = [name for name in names if name not in exact]

@@ -188,6 +188,10 @@ class Dataset:
         source_rows = len(table.frame)
         if table.frame.empty:
             raise InputError(f"{self.name} has no {'columns' if source_rows else 'rows'}.")
+        if source_rows == 1:
+            raise InputError(
+                f"{self.name} has one row or only a header. It needs rows of at least two classes."
+            )
         limits.check_cells(source_rows, len(table.names), self.name)
         overrides = overrides.resolve(table)
         notes = list(table.notes)

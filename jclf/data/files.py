@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import gzip
+import io
 import math
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -37,17 +37,13 @@ def read_bytes(path: Path) -> bytes:
     """The content of a file, decompressed if it is gzipped."""
     with reading(path, "a file"), path.open("rb") as file:
         limits.check_unpacked_size(path.stat().st_size, str(path))
-        return read_limited(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file, path)
-
-
-def read_limited(stream: IO[bytes] | gzip.GzipFile, source: object) -> bytes:
-    """Read in pieces, since a compressed stream's size is not known until it ends."""
-    pieces, size = [], 0
-    while piece := stream.read(2**24):
-        size += len(piece)
-        limits.check_unpacked_size(size, str(source))
-        pieces.append(piece)
-    return b"".join(pieces)
+        if file.peek(2)[:2] != b"\x1f\x8b":
+            return file.read()
+        # Read in pieces, since a gzip stream's size is not known until it ends.
+        stream, content = gzip.GzipFile(fileobj=file), io.BytesIO()
+        while content.write(stream.read(2**20)):
+            limits.check_unpacked_size(content.tell(), str(path))
+        return content.getvalue()
 
 
 def open_zip(path: Path) -> zipfile.ZipFile:

@@ -57,20 +57,27 @@ def read_text(path: Path, expected: Collection[str]) -> Grid:
     """Any delimited text. `expected` holds column names, by which a one-column file is recognised."""
     from charset_normalizer import from_bytes
 
-    decoded = from_bytes(read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    raw = read_bytes(path)
+    # Counting bytes is quick and needs no memory, so it comes before decoding.
+    line_ends = raw.count(b"\n") or raw.count(b"\r")
+    limits.check_table_cells(line_ends, str(path))
+    limits.check_table_cells(line_ends + max(raw.count(mark.encode()) for mark in _SEPARATORS), str(path))
+    decoded = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if decoded is None:
         raise InputError(
             f"{path} is not text in UTF-8, UTF-16 or Windows-1252. If it is a table, save it as CSV UTF-8."
         )
-    content = str(decoded).encode()
+    encoding = decoded.encoding
+    del decoded  # It holds a second copy of the file.
 
     def lines() -> Iterator[str]:
-        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig")
+        return (line.removeprefix("\ufeff") for line in io.TextIOWrapper(io.BytesIO(raw), encoding))
 
     with reading(path, "a table"):
-        separator = _find_separator(list(islice(filter(str.strip, lines()), _SAMPLE_LINES)), expected)
-        if separator != " ":  # Spaces may come in runs, so counting them says nothing.
-            limits.check_table_cells(content.count(separator.encode()) + content.count(b"\n"), str(path))
+        sample = list(islice(filter(str.strip, lines()), _SAMPLE_LINES))
+        separator = _find_separator(sample, expected)
+        if separator == " ":  # Spaces come in runs, so they could not be counted above.
+            limits.check_table_cells(line_ends * len(sample[-1].split()), str(path))
         return _assemble(_numbered_rows(lines(), separator, path), str(path), separator)
 
 
@@ -150,7 +157,8 @@ def _find_separator(sample: list[str], expected: Collection[str]) -> str:
 
     scores = {separator: agreement(separator) for separator in _SEPARATORS}
     best = max(scores.values())
-    if best < 0.5 and agreement(" ") > 0.5:
+    only_decimal_commas = best == scores[","] and not re.search(r"\D,|,\D", "".join(sample))
+    if (best < 0.5 or only_decimal_commas) and agreement(" ") > max(best, 0.5):
         return " "
     return next(separator for separator, score in scores.items() if score >= 0.6 * best)
 

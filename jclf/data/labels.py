@@ -112,7 +112,10 @@ def read_labels(table: Table, name: str, *, exact: bool = False) -> tuple[np.nda
         and not np.isinf(numbers.values).any()
     ):
         kind = int if (numbers.values[known] % 1 == 0).all() else float
-        labels = [None if np.isnan(value) else kind(value) for value in numbers.values]
+        # 1 and 1.0 are one class, but in a short list of codes 1.1 and 1.10 are two.
+        collapse = len(np.unique(numbers.values[known])) < known.sum() <= 5 * _FEW_CLASSES
+        if kind is int or not collapse:
+            labels = [None if np.isnan(value) else kind(value) for value in numbers.values]
     notes = [f"In {name!r}, {remark}."] if remark else []
     return cells.per_row(np.array(labels, dtype=object), None), notes
 
@@ -165,5 +168,5 @@ def _loose_key(text: str) -> str | float:
     try:
         number = float(text.replace(",", "."))
     except ValueError:
-        return fold(text)
+        return {"true": 1.0, "false": 0.0}.get(fold(text), fold(text))
     return number if abs(number) < 1e15 else fold(text)

@@ -51,8 +51,8 @@ def find_table(grid: Grid, header: bool | None, decimal: str | None, expected: C
     names = grid.row(top) if header else [""] * len(used)
     if header:
         names[0] = names[0].removeprefix("# ")  # As NumPy's savetxt writes it.
-        if grid.lengths[top] + 1 == grid.lengths[rows].min() and grid.filled[rows, grid.lengths[top]].all():
-            names = ["", *names[:-1]]  # R gives its column of row names no cell in the header.
+        if _has_row_names(grid, top, rows):
+            names = ["", *names[:-1]]
         elif grid.separator:
             _check_lengths(grid, rows, int(np.flatnonzero(grid.filled[top])[-1]) + 1, grid.lengths[top])
         kept = np.flatnonzero(used | np.array([bool(name) for name in names]))
@@ -164,6 +164,15 @@ def _is_footer(grid: Grid, rows: Rows) -> bool:
     if not (_SUMMARY.fullmatch(fold(text)) or (lone and apart and grid.filled[rows[0]].sum() > 1)):
         return False
     return not pc.any(pc.equal(grid.columns[first].take(rows[:-1]), text)).as_py()
+
+
+def _has_row_names(grid: Grid, top: int, rows: Rows) -> bool:
+    """R starts each row with a distinct name or number, for which the header has no cell."""
+    width = grid.lengths[top]
+    if (grid.lengths[rows] != width + 1).any() or not grid.filled[rows, width].any():
+        return False
+    first = grid.columns[0].take(rows)
+    return len(first.unique()) == len(rows) and not (_kinds(first)[0] % 1 > 0).any()
 
 
 def _check_lengths(grid: Grid, rows: Rows, least: int, most: int) -> None:

@@ -60,7 +60,8 @@ def _prepare(name: str) -> tuple[Any, str, str]:
             f"TensorFlow Datasets cannot find {name!r}. See its catalogue for the names."
         ) from error
     keys = builder.info.supervised_keys or ("image", "label")
-    kinds = [builder.info.features.get(key) if isinstance(key, str) else None for key in keys]
+    features = builder.info.features
+    kinds = [features[key] if isinstance(key, str) and key in features else None for key in keys]
     if len(keys) != 2 or not all(map(isinstance, kinds, (tfds.features.Image, tfds.features.ClassLabel))):
         raise InputError(f"tfds:{name} is not an image-classification set: it lacks an image or a class.")
 

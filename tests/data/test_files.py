@@ -115,6 +115,16 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
         load(tmp_path)
 
 
+@pytest.mark.parametrize("separator", [",", "   "])
+def test_cells_of_a_text_table_are_counted(tmp_path, monkeypatch, separator):
+    (tmp_path / "t.csv").write_text(f"1{separator}a\n2{separator}b\n" * 25)
+    monkeypatch.setattr(limits, "MAX_TABLE_CELLS", 100)
+    assert len(load(tmp_path / "t.csv")) == 50
+    monkeypatch.setattr(limits, "MAX_TABLE_CELLS", 99)
+    with pytest.raises(InputError, match="100 cells"):
+        load(tmp_path / "t.csv")
+
+
 def test_a_far_off_cell_is_refused(tmp_path):
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["XFD1000000"] = 1
