@@ -1,9 +1,16 @@
 import os
+import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 from hypothesis import settings
+from sklearn.datasets import load_iris
+
+import jclf
 
 settings.register_profile("jclf", derandomize=True, deadline=None, database=None)
 settings.load_profile("jclf")
@@ -32,3 +39,40 @@ def real_data(require):
         return path
 
     return find
+
+
+@pytest.fixture(scope="session")
+def iris():
+    """Its rows are sorted by class."""
+    table = load_iris(as_frame=True)
+    return jclf.Dataset(table.data, table.target_names[table.target], name="iris")
+
+
+@pytest.fixture(scope="session")
+def rscript(require):
+    """Run R code, and return the numbers that it prints."""
+    require(shutil.which("Rscript"), "R is not installed (Debian: r-cran-nnet)")
+
+    def run(code):
+        done = subprocess.run(["Rscript", "-"], input=f"options(digits=17)\n{code}", text=True, capture_output=True)
+        require("no package called" not in done.stderr, done.stderr)
+        assert done.returncode == 0, done.stderr
+        return np.array(done.stdout.split(), float)
+
+    return run
+
+
+@pytest.fixture
+def compiled(caplog):
+    """The names of the programs compiled so far in this test."""
+    jax.clear_caches()
+    jax.config.update("jax_log_compiles", True)
+    yield lambda: re.findall(r"Finished XLA compilation of jit\((\w+)\)", caplog.text)
+    jax.config.update("jax_log_compiles", False)
+
+
+@pytest.fixture(scope="session")
+def process_env(tmp_path_factory):
+    """For child processes: the checkout on the path, and caches that are not the user's."""
+    cache = tmp_path_factory.mktemp("cache")
+    return os.environ | {"XDG_CACHE_HOME": str(cache), "PYTHONPATH": str(Path(__file__).parents[1]), "MPLBACKEND": "agg"}

@@ -177,4 +177,5 @@ def _layers(word: str) -> list[Any]:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="jclf")

@@ -72,7 +72,7 @@ def _tie_breaker(
     first_met = np.full((len(indices), classes), reach)
     for place in reversed(range(reach)):
         np.copyto(first_met, place, where=present.take(indices[:, place], axis=0))
-    # Classes met at the same point go by their size, then by their first point: still not by their names.
-    totals = np.round(voters.sizes @ voters.ballots, 6)
-    standing = np.argsort(np.lexsort((present.argmax(axis=0), -totals)))
+    # Classes met at the same point go by their size, then by their votes point by point: never by name.
+    profiles = np.column_stack([np.round(voters.sizes @ voters.ballots, 6), voters.ballots.T])
+    standing = np.argsort(sorted_order(-profiles)[0])
     return 1 + 1e-9 / (1 + first_met + standing / classes)

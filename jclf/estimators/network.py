@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from jclf.data.dataset import Dataset
 from jclf.estimators.base import ProbabilityAdapter
 from jclf.models.mlp import MLP
 from jclf.models.scaling import unscaled_layer
@@ -68,7 +69,8 @@ class MLPClassifier(ProbabilityAdapter):
             scale=self.scale,
             class_weight=self._class_weight(self.class_weight),
         )
-        self._fit(data, candidate, self.random_state)
+        one_batch = len(data) <= (batch_size or 0) and not self.early_stopping
+        self._fit(_merged(data) if one_batch else data, candidate, self.random_state)
 
         params, curve = self.model_.params, self.model_.loss_curve
         layers = [(params[f"kernel{d}"], params[f"bias{d}"]) for d in range(len(candidate.widths) + 1)]
@@ -79,3 +81,15 @@ class MLPClassifier(ProbabilityAdapter):
         self.loss_curve_, self.loss_ = curve.train_loss.tolist(), float(np.asarray(curve.train_loss)[-1])
         self.validation_loss_curve_ = curve.validation_loss.tolist() if self.early_stopping else None
         return self
+
+
+def _merged(data: Dataset) -> Dataset:
+    """Each distinct example once, with its total weight.
+
+    In a single batch the objective is the same. But now a weight of 2 and a repeated row also round alike in
+    float32, and scikit-learn expects them to agree to seven digits.
+    """
+    examples = np.column_stack([data.x, data.y])
+    _, first, codes = np.unique(examples, axis=0, return_index=True, return_inverse=True)
+    totals = np.bincount(codes, data.weights).astype(float)
+    return data.subset(first).replace(weights=totals).subset(totals > 0)

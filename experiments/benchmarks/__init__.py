@@ -1,0 +1,1 @@
+"""jclf and its peers on the same work, in the same run."""

@@ -1,0 +1,93 @@
+"""Time contenders in turn, each in a process of its own, so that first calls and peak memory are its own."""
+
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Call = Callable[[], Any]
+Contender = Callable[[], Call]
+"""Does the imports and loads the data, and returns the call to time."""
+
+LONG_CALL = 20
+"""A peer that takes more seconds than this is called once. Peers compile nothing, so their calls are alike."""
+
+
+class Timed(NamedTuple):
+    """What a call returns when it keeps its own time, such as a time per iteration."""
+
+    seconds: float
+    answer: Any
+
+
+class Work(NamedTuple):
+    title: str
+    contenders: dict[str, Contender]
+    """jclf comes first."""
+    agreement: Callable[[Any, Any], tuple[bool, str]]
+    """Given jclf's answer and a peer's: whether they agree, and the evidence."""
+    target: float
+    """How many times faster than the fastest peer jclf should be."""
+    first_call_target: float | None = None
+    flops: float | None = None
+
+
+class Measured(NamedTuple):
+    first: float
+    later: float
+    peak_mb: float
+    answer: Any
+
+
+_calls: list[Call] = []
+
+
+def _prepare(contender: Contender) -> str | None:
+    try:
+        _calls.append(contender())
+    except (ImportError, FileNotFoundError) as error:
+        return str(error)
+    return None
+
+
+def _call() -> tuple[float, float, Any]:
+    began = time.perf_counter()
+    answer = _calls[0]()
+    seconds, answer = answer if isinstance(answer, Timed) else (time.perf_counter() - began, answer)
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3), answer
+
+
+def _finish() -> None:
+    for child in multiprocessing.active_children():  # joblib's idle workers would hold the process for minutes
+        child.terminate()
+
+
+def measure(contenders: dict[str, Contender], repeats: int) -> dict[str, Measured | None]:
+    """The first call, and the median of `repeats` later ones. An absent contender gives None."""
+    calls: dict[str, list] = {name: [] for name in contenders}
+    with ExitStack() as stack:
+        pools = {}
+        for name, contender in contenders.items():
+            pool = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+            if absence := pool.submit(_prepare, contender).result():
+                print(f"  {name} is absent: {absence}", file=sys.stderr)
+            else:
+                pools[name] = pool
+                stack.callback(pool.submit, _finish)
+        for turn in range(1 + repeats):
+            for name, pool in pools.items():
+                if turn == 0 or name == "jclf" or calls[name][0][0] < LONG_CALL:
+                    calls[name].append(pool.submit(_call).result())
+    return {name: _summarise(made) if made else None for name, made in calls.items()}
+
+
+def _summarise(calls: list) -> Measured:
+    seconds = [call[0] for call in calls]
+    return Measured(seconds[0], float(np.median(seconds[1:] or seconds)), calls[-1][1], calls[-1][2])

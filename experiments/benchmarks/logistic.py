@@ -1,0 +1,36 @@
+"""Logistic regression on MNIST, with C = 1. Every contender runs until its own default tolerance is met."""
+
+import time
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+
+from experiments.benchmarks.harness import Call, Timed, Work
+from experiments.benchmarks.inputs import mnist_floats
+
+
+def solve(module: str) -> Call:
+    x, y, _, _ = mnist_floats()
+    model = import_module(module).LogisticRegression(C=1.0, max_iter=5_000)
+
+    def call() -> Timed:
+        began = time.perf_counter()
+        model.fit(x, y)
+        seconds = time.perf_counter() - began
+        scores = (x @ model.coef_.T.astype(np.float32) + model.intercept_).astype(float)
+        loss = np.logaddexp.reduce(scores, axis=1) - scores[np.arange(len(y)), y]
+        return Timed(seconds, (loss.sum() + np.sum(model.coef_.astype(float) ** 2) / 2) / len(y))
+
+    return call
+
+
+MODULES = {"jclf": "jclf.estimators", "scikit-learn": "sklearn.linear_model", "intelex": "sklearnex.linear_model"}
+WORKS = {
+    "logistic": Work(
+        "Logistic regression on MNIST",
+        {name: partial(solve, module) for name, module in MODULES.items()},
+        lambda ours, theirs: (ours <= theirs, f"objective {ours:.6f} against {theirs:.6f}"),
+        target=3,
+    )
+}

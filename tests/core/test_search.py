@@ -1,0 +1,65 @@
+"""Every shortlist against a float64 brute force, on data meant to break it."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jclf.core import search as module
+from jclf.core.devices import local_mesh
+from jclf.core.votes import sorted_order
+
+KINDS = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "bytes": lambda rng, shape: rng.integers(256, size=shape, dtype=np.uint8),
+    "signed whole numbers": lambda rng, shape: rng.integers(-100, 100, size=shape).astype(np.float32),
+    "ties": lambda rng, shape: rng.integers(2, size=shape).astype(float),
+    "far from the origin": lambda rng, shape: 1.7e9 + rng.integers(-500, 500, size=shape) / 4,
+    "tight clusters far apart": lambda rng, shape: rng.normal(size=shape) + 1e7 * rng.integers(2, size=(shape[0], 1)),
+    "huge": lambda rng, shape: 1e30 * rng.normal(size=shape),
+    "tiny": lambda rng, shape: 1e-30 * rng.normal(size=shape),
+}
+
+
+def search(points, queries, k, stretch, power):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(module, "DIRECT_WORK", 0)
+        return module.search(points, queries, k, stretch, power, local_mesh(), lambda _: None)
+
+
+def brute_force(points, queries, k, stretch, power):
+    gaps = np.abs(queries.astype(float)[:, None] - points.astype(float)[None]) * stretch
+    totals = (gaps**power).sum(axis=2)
+    order = totals.argsort(axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(totals, order, axis=1) ** (1 / power), order
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=12)
+@given(seed=st.integers(0, 999), features=st.sampled_from([2, 40]), power=st.sampled_from([1, 2]), stretched=st.booleans())
+def test_neighbours_are_those_of_a_float64_brute_force(kind, seed, features, power, stretched):
+    rng = np.random.default_rng(seed)
+    queries, points = np.split(KINDS[kind](rng, (730, features)), [30])
+    stretch = 2.0 ** rng.integers(-2, 3, features) if stretched else np.ones(features)
+    distances, indices = search(points, queries, 5, stretch, power)
+    expected, order = brute_force(points, queries, 5, stretch, power)
+    np.testing.assert_array_equal(indices, order)
+    np.testing.assert_allclose(distances, expected, rtol=1e-12)
+
+
+def test_a_low_default_precision_and_an_absurd_query_change_nothing():
+    queries, points = np.split(np.random.default_rng(0).normal(size=(730, 40)), [30])
+    queries[0] *= 1e45
+    with jax.default_matmul_precision("bfloat16"):
+        found = search(points, queries, 5, np.ones(40), 2)
+    np.testing.assert_array_equal(found.indices, brute_force(points, queries, 5, np.ones(40), 2)[1])
+
+
+@given(seed=st.integers(0, 999), rows=st.integers(1, 60), columns=st.integers(1, 70))
+def test_rows_are_sorted_column_by_column(seed, rows, columns):
+    rng = np.random.default_rng(seed)
+    x = (rng.random((rows, columns)) < 0.03) * rng.integers(-2, 3, (rows, columns)).astype(float)
+    order, fresh = sorted_order(x)
+    assert order.tolist() == sorted(range(rows), key=lambda row: x[row].tolist())
+    np.testing.assert_array_equal(x[order][fresh], np.unique(x + 0, axis=0))

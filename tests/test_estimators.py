@@ -1,0 +1,88 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.sparse import csr_array
+from sklearn import linear_model, neighbors, neural_network
+from sklearn.datasets import load_breast_cancer
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+from jclf import estimators
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+PAIRS = {
+    "LogisticRegression": linear_model,
+    "KNeighborsClassifier": neighbors,
+    "MLPClassifier": neural_network,
+    "Perceptron": linear_model,
+}
+
+
+def failures(estimator):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        outcomes = check_estimator(estimator, on_fail=None, on_skip=None)
+    assert sum(outcome["status"] == "passed" for outcome in outcomes) > 40
+    return {outcome["check_name"]: outcome["exception"] for outcome in outcomes if outcome["status"] == "failed"}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_check_estimator_passes_wherever_scikit_learns_own_class_does(name):
+    failed = failures(getattr(estimators, name)())
+    excused = failures(getattr(PAIRS[name], name)()) if failed else {}
+    assert {check: error for check, error in failed.items() if check not in excused} == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "values"),
+    [("LogisticRegression", "C", [1e-4, 10]), ("KNeighborsClassifier", "n_neighbors", [90, 5]), ("MLPClassifier", "max_iter", [1, 200])],
+)
+def test_pipelines_searches_data_frames_and_string_labels(iris, name, setting, values):
+    frame, labels = pd.DataFrame(iris.x, columns=iris.features), iris.classes[iris.y]
+    pipeline = make_pipeline(StandardScaler(), getattr(estimators, name)())
+    key = f"{name.lower()}__{setting}"
+    search = GridSearchCV(pipeline, {key: values}, cv=3).fit(frame, labels)
+    assert search.best_params_ == {key: values[1]}
+    assert set(search.predict(frame)) == set(labels)
+    assert cross_val_score(search.best_estimator_, frame, labels, cv=3).mean() > 0.9
+
+
+def test_c_and_class_weight_keep_their_meaning(iris):
+    settings = {"C": 0.2, "class_weight": {1: 3.0}}
+    ours = estimators.LogisticRegression(**settings).fit(csr_array(iris.x), iris.y)
+    theirs = linear_model.LogisticRegression(**settings, solver="newton-cg", tol=1e-12).fit(iris.x, iris.y)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
+    np.testing.assert_allclose(ours.decision_function(iris.x), theirs.decision_function(iris.x), atol=1e-5)
+
+
+@pytest.mark.parametrize("settings", [{"solver": "lbfgs"}, {"solver": "adam", "batch_size": 50, "learning_rate_init": 0.003}])
+def test_alpha_keeps_its_meaning(settings):
+    x, y = load_breast_cancer(return_X_y=True)
+    x, y = StandardScaler().fit_transform(x[:500]), y[:500]
+    settings = settings | {"hidden_layer_sizes": (3,), "activation": "identity", "alpha": 5.0, "max_iter": 300, "tol": 1e-7, "random_state": 0}
+    ours, theirs = (module.MLPClassifier(**settings).fit(x, y) for module in (estimators, neural_network))
+    assert ours.loss_ == pytest.approx(theirs.loss_, rel=0.02)
+    assert np.linalg.norm(ours.coefs_[0]) == pytest.approx(np.linalg.norm(theirs.coefs_[0]), rel=0.05)
+
+
+def test_the_networks_defaults_learn_unscaled_input_and_its_weights_are_in_raw_units():
+    x = np.linspace(1000, 2000, 100)[:, None]
+    for seed in range(10):
+        network = estimators.MLPClassifier((3,), "logistic", random_state=seed).fit(x, x[:, 0] > 1500)
+        assert network.score(x, x[:, 0] > 1500) >= 0.98
+    hidden = 1 / (1 + np.exp(-(x @ network.coefs_[0] + network.intercepts_[0])))
+    by_hand = 1 / (1 + np.exp(-(hidden @ network.coefs_[1] + network.intercepts_[1])))
+    np.testing.assert_allclose(network.predict_proba(x)[:, 1:], by_hand, atol=1e-5)
+
+
+def test_kneighbors_is_scikit_learns_and_ties_agree_with_argmax():
+    x, y = np.random.default_rng(0).normal(size=(50, 3)), np.arange(50) % 3
+    ours, theirs = (module.KNeighborsClassifier(4, p=1).fit(x, y) for module in (estimators, neighbors))
+    np.testing.assert_allclose(ours.kneighbors(), theirs.kneighbors())
+    np.testing.assert_allclose(ours.kneighbors(x + 1, 6), theirs.kneighbors(x + 1, 6))
+    assert np.any(ours.predict(x) != theirs.predict(x))  # so some votes are tied
+    np.testing.assert_array_equal(ours.predict_proba(x).argmax(axis=1), ours.predict(x))
