@@ -75,4 +75,8 @@ def compiled(caplog):
 def process_env(tmp_path_factory):
     """For child processes: the checkout on the path, and caches that are not the user's."""
     cache = tmp_path_factory.mktemp("cache")
-    return os.environ | {"XDG_CACHE_HOME": str(cache), "PYTHONPATH": str(Path(__file__).parents[1]), "MPLBACKEND": "agg"}
+    return os.environ | {
+        "XDG_CACHE_HOME": str(cache),
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "MPLBACKEND": "agg",
+    }

@@ -39,7 +39,11 @@ def test_check_estimator_passes_wherever_scikit_learns_own_class_does(name):
 
 @pytest.mark.parametrize(
     ("name", "setting", "values"),
-    [("LogisticRegression", "C", [1e-4, 10]), ("KNeighborsClassifier", "n_neighbors", [90, 5]), ("MLPClassifier", "max_iter", [1, 200])],
+    [
+        ("LogisticRegression", "C", [1e-4, 10]),
+        ("KNeighborsClassifier", "n_neighbors", [90, 5]),
+        ("MLPClassifier", "max_iter", [1, 200]),
+    ],
 )
 def test_pipelines_searches_data_frames_and_string_labels(iris, name, setting, values):
     frame, labels = pd.DataFrame(iris.x, columns=iris.features), iris.classes[iris.y]
@@ -59,11 +63,20 @@ def test_c_and_class_weight_keep_their_meaning(iris):
     np.testing.assert_allclose(ours.decision_function(iris.x), theirs.decision_function(iris.x), atol=1e-5)
 
 
-@pytest.mark.parametrize("settings", [{"solver": "lbfgs"}, {"solver": "adam", "batch_size": 50, "learning_rate_init": 0.003}])
+@pytest.mark.parametrize(
+    "settings", [{"solver": "lbfgs"}, {"solver": "adam", "batch_size": 50, "learning_rate_init": 0.003}]
+)
 def test_alpha_keeps_its_meaning(settings):
     x, y = load_breast_cancer(return_X_y=True)
     x, y = StandardScaler().fit_transform(x[:500]), y[:500]
-    settings = settings | {"hidden_layer_sizes": (3,), "activation": "identity", "alpha": 5.0, "max_iter": 300, "tol": 1e-7, "random_state": 0}
+    settings = settings | {
+        "hidden_layer_sizes": (3,),
+        "activation": "identity",
+        "alpha": 5.0,
+        "max_iter": 300,
+        "tol": 1e-7,
+        "random_state": 0,
+    }
     ours, theirs = (module.MLPClassifier(**settings).fit(x, y) for module in (estimators, neural_network))
     assert ours.loss_ == pytest.approx(theirs.loss_, rel=0.02)
     assert np.linalg.norm(ours.coefs_[0]) == pytest.approx(np.linalg.norm(theirs.coefs_[0]), rel=0.05)

@@ -20,7 +20,9 @@ def synthetic(seeds: int = 2, rows: int = 20_000, features: int = 100) -> Call:
 
 
 def mnist_networks(seeds: int) -> Call:
-    networks = jclf.grid(jclf.MLP, hidden=[3, 6, 10, 15, 20], activation=["logistic", "arctan"], solver="adam", epochs=1)
+    networks = jclf.grid(
+        jclf.MLP, hidden=[3, 6, 10, 15, 20], activation=["logistic", "arctan"], solver="adam", epochs=1
+    )
     return _sweeping(jclf.load("mnist"), networks, seeds=seeds)
 
 

@@ -60,9 +60,15 @@ def neighbours_agree(ours: np.ndarray, theirs: np.ndarray) -> tuple[bool, str]:
 
 
 def _search_work(title: str, inputs: Inputs, target: float, dense: bool) -> Work:
-    contenders = {"jclf": partial(search_jclf, inputs), "scikit-learn": partial(search_sklearn, "sklearn.neighbors", inputs)}
+    contenders = {
+        "jclf": partial(search_jclf, inputs),
+        "scikit-learn": partial(search_sklearn, "sklearn.neighbors", inputs),
+    }
     if dense:
-        contenders |= {"intelex": partial(search_sklearn, "sklearnex.neighbors", inputs), "faiss": partial(search_faiss, inputs)}
+        contenders |= {
+            "intelex": partial(search_sklearn, "sklearnex.neighbors", inputs),
+            "faiss": partial(search_faiss, inputs),
+        }
     return Work(title, dict(contenders), neighbours_agree, target, flops=2 * 10_000 * 60_000 * 784 if dense else None)
 
 
@@ -99,5 +105,10 @@ WORKS = {
     "floats": _search_work("20 neighbours, MNIST standardised", standardised_pixels, 1.2, dense=True),
     "plane": _search_work("20 neighbours, 200,000 x 200,000 in 2-D", partial(cloud, 2), 1, dense=False),
     "space": _search_work("20 neighbours, 200,000 x 200,000 in 3-D", partial(cloud, 3), 1, dense=False),
-    "choose-k": Work("5 folds of k = 1..100 on the metals", {"jclf": choose_k_jclf, "scikit-learn": choose_k_sklearn}, curves_agree, 30),
+    "choose-k": Work(
+        "5 folds of k = 1..100 on the metals",
+        {"jclf": choose_k_jclf, "scikit-learn": choose_k_sklearn},
+        curves_agree,
+        30,
+    ),
 }

@@ -51,7 +51,9 @@ def errors_agree(ours: np.ndarray, theirs: np.ndarray) -> tuple[bool, str]:
 def single(module: str) -> Call:
     x, y, test_x, test_y = mnist_floats()
     same = {"scale": "none"} if module.startswith("jclf") else {}
-    network = import_module(module).MLPClassifier(learning_rate_init=0.001, max_iter=10, random_state=0, **SHARED, **same)
+    network = import_module(module).MLPClassifier(
+        learning_rate_init=0.001, max_iter=10, random_state=0, **SHARED, **same
+    )
     warnings.simplefilter("ignore")
     return lambda: np.array([1 - network.fit(x, y).score(test_x, test_y)])
 
@@ -73,7 +75,10 @@ def quasi_newton_jclf() -> Call:
 
 
 def quasi_newton_nnet() -> Call:
-    if not shutil.which("Rscript") or subprocess.run(["Rscript", "-e", "library(nnet)"], capture_output=True).returncode:
+    if (
+        not shutil.which("Rscript")
+        or subprocess.run(["Rscript", "-e", "library(nnet)"], capture_output=True).returncode
+    ):
         raise FileNotFoundError("R with nnet is not installed")
     data, folder = jclf.load("mnist"), tempfile.TemporaryDirectory()
     start = jclf.fit(data, _quasi_newton(1)).params
@@ -89,7 +94,9 @@ def quasi_newton_nnet() -> Call:
         cat((system.time(fit(6))[[3]] - setup) / 6, start$value / 60000)"""
 
     def call() -> Timed:
-        done = subprocess.run(["Rscript", "-"], input=script, text=True, capture_output=True, check=True, cwd=folder.name)
+        done = subprocess.run(
+            ["Rscript", "-"], input=script, text=True, capture_output=True, check=True, cwd=folder.name
+        )
         return Timed(*map(float, done.stdout.split()))
 
     return call
@@ -100,7 +107,9 @@ def losses_agree(ours: float, theirs: float) -> tuple[bool, str]:
 
 
 def _faces() -> tuple["jclf.Dataset", list]:
-    paper = jclf.MLP(solver="gd", learning_rate=0.001, l2=0, reduction="sum", init_range=0.5, scale="none", patience=None)
+    paper = jclf.MLP(
+        solver="gd", learning_rate=0.001, l2=0, reduction="sum", init_range=0.5, scale="none", patience=None
+    )
     networks = jclf.grid(paper, hidden=range(1, 7), activation=["logistic", "arctan"])
     return jclf.load("faces:pose").replace(groups=None), networks
 
@@ -143,7 +152,9 @@ def faces_plain() -> Call:
         began = time.perf_counter()
         jax.block_until_ready(descend(start, batch, 300))
         seconds = (time.perf_counter() - began) / 300
-        return Timed(seconds, float(backprop.loss(descend(start, batch, 9)[-1], functions[-1], batch, no_penalty)) / 436)
+        return Timed(
+            seconds, float(backprop.loss(descend(start, batch, 9)[-1], functions[-1], batch, no_penalty)) / 436
+        )
 
     return call
 
@@ -171,5 +182,7 @@ WORKS = {
         target=50,
         flops=4 * 784 * 10 * 60_000,
     ),
-    "faces": Work("One step of 12 face networks", {"jclf": faces_jclf, "plain JAX loop": faces_plain}, losses_agree, target=5),
+    "faces": Work(
+        "One step of 12 face networks", {"jclf": faces_jclf, "plain JAX loop": faces_plain}, losses_agree, target=5
+    ),
 }

@@ -63,6 +63,7 @@ def compare(works: Mapping[str, Work], repeats: int, peak_gflops: float) -> Iter
         print(work.title, file=sys.stderr)
         measured = measure(work.contenders, repeats)
         ours = measured["jclf"]
+        print(*(f"  {name}: {m.later:.3g} s" for name, m in measured.items() if m), sep="\n", file=sys.stderr)
         for name, result in measured.items():
             row = {"work": work.title, "contender": name, "target": work.target, "first_target": work.first_call_target}
             if result is None or ours is None:
@@ -70,7 +71,12 @@ def compare(works: Mapping[str, Work], repeats: int, peak_gflops: float) -> Iter
                 continue
             agrees, evidence = (True, "") if name == "jclf" else work.agreement(ours.answer, result.answer)
             share = work.flops / result.later / 1e9 / peak_gflops if work.flops else np.nan
-            times = {"first_s": result.first, "later_s": result.later, "peak_mb": result.peak_mb, "share_of_peak": share}
+            times = {
+                "first_s": result.first,
+                "later_s": result.later,
+                "peak_mb": result.peak_mb,
+                "share_of_peak": share,
+            }
             yield row | times | {"agrees": bool(agrees), "evidence": evidence}
 
 
@@ -79,7 +85,13 @@ def grow() -> Iterator[dict[str, Any]]:
         print(title, file=sys.stderr)
         for scale, contender in zip(("1x", "10x"), sizes, strict=True):
             if result := measure({"jclf": contender}, repeats=1)["jclf"]:
-                yield {"work": title, "contender": scale, "first_s": result.first, "later_s": result.later, "peak_mb": result.peak_mb}
+                yield {
+                    "work": title,
+                    "contender": scale,
+                    "first_s": result.first,
+                    "later_s": result.later,
+                    "peak_mb": result.peak_mb,
+                }
 
 
 def with_ratios(records: pd.DataFrame) -> pd.DataFrame:
@@ -94,7 +106,17 @@ def with_ratios(records: pd.DataFrame) -> pd.DataFrame:
 
 def show(records: pd.DataFrame) -> None:
     """Print the records. A speed means nothing if the answers differ, so that is a failure."""
-    columns = ["work", "contender", "first_s", "later_s", "peak_mb", "share_of_peak", "first_ratio", "ratio", "evidence"]
+    columns = [
+        "work",
+        "contender",
+        "first_s",
+        "later_s",
+        "peak_mb",
+        "share_of_peak",
+        "first_ratio",
+        "ratio",
+        "evidence",
+    ]
     print(with_ratios(records).reindex(columns=columns).to_string(index=False, na_rep="", float_format="{:.4g}".format))
     if "agrees" in records and records.agrees.eq(False).any():
         sys.exit("Some answers disagree.")

@@ -32,7 +32,10 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     table, folds = pd.read_csv(sys.argv[1]), PredefinedSplit(np.load(sys.argv[2]))
     prepare = make_column_transformer(
-        (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), make_column_selector(dtype_include="number")),
+        (
+            make_pipeline(SimpleImputer(strategy="median"), StandardScaler()),
+            make_column_selector(dtype_include="number"),
+        ),
         remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
     )
     pipeline = Pipeline([("prepare", prepare), ("model", LogisticRegression())])

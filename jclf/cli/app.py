@@ -1,5 +1,7 @@
 """The commands and their options. Nothing heavy is imported until a command runs."""
 
+import atexit
+import gc
 import re
 import shlex
 import sys
@@ -40,9 +42,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
 ) -> None:
     pass
 
@@ -59,16 +59,10 @@ def sweep(
     ],
     target: Annotated[Text, option("The column to predict. Default: the last.", "COLUMN")] = None,
     groups: Annotated[Text, option("The column of subjects; no split separates a subject.", "COLUMN")] = None,
-    test: Annotated[
-        Text, option("Rows for the final score. They play no part in the choice.", "FILE")
-    ] = None,
-    model: Annotated[
-        Text, option("Any of logistic,knn,mlp,perceptron. Default: the first three.", "LIST")
-    ] = None,
+    test: Annotated[Text, option("Rows for the final score. They play no part in the choice.", "FILE")] = None,
+    model: Annotated[Text, option("Any of logistic,knn,mlp,perceptron. Default: the first three.", "LIST")] = None,
     hidden: Annotated[Text, option("Hidden sizes, such as 3,6,10; 10x5 is two layers.", "LIST")] = None,
-    activation: Annotated[
-        Text, option("Any of logistic,arctan,gaussian,threshold,tanh,relu.", "LIST")
-    ] = None,
+    activation: Annotated[Text, option("Any of logistic,arctan,gaussian,threshold,tanh,relu.", "LIST")] = None,
     solver: Annotated[Text, option("The networks' solver: gd, sgd, adam or lbfgs.", "NAME")] = None,
     learning_rate: Annotated[float | None, option("The networks' step size.", "X")] = None,
     epochs: Annotated[int | None, option("The networks' most passes over the rows.", "N")] = None,
@@ -80,13 +74,9 @@ def sweep(
     out: Annotated[Path | None, option("The output folder. Default: one under jclf-results/.", "DIR")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")] = False,
     drop: Annotated[Columns, option("Leave this column out. Repeatable.", "COLUMN")] = None,
-    keep: Annotated[
-        Columns, option("Use this column although it looks like an id or text.", "COLUMN")
-    ] = None,
+    keep: Annotated[Columns, option("Use this column although it looks like an id or text.", "COLUMN")] = None,
     categorical: Annotated[Columns, option("Read this column as categories.", "COLUMN")] = None,
-    numeric: Annotated[
-        Columns, option("Read this column as numbers, and words in it as blanks.", "COLUMN")
-    ] = None,
+    numeric: Annotated[Columns, option("Read this column as numbers, and words in it as blanks.", "COLUMN")] = None,
     decimal: Decimal = None,
     header: Header = None,
     sheet: Sheet = None,
@@ -111,17 +101,13 @@ def sweep(
         sizes = [size for word in _words(hidden) for size in _layers(word)]
         columns: dict = {"drop": drop, "keep": keep, "categorical": categorical, "numeric": numeric}
         columns = {name: names or () for name, names in columns.items()}
-        dataset = load(
-            data, target, groups=groups, test=test, decimal=decimal, header=header, sheet=sheet, **columns
-        )
+        dataset = load(data, target, groups=groups, test=test, decimal=decimal, header=header, sheet=sheet, **columns)
         start_jax(hosts)
         from jclf.cli.study import Request, run_study
 
         training = {"solver": solver, "learning_rate": learning_rate, "epochs": epochs}
         command = shlex.join(["jclf", *sys.argv[1:]])
-        request = Request(
-            grid | {"hidden": sizes}, training, class_weight, seeds, folds, metric, out, command
-        )
+        request = Request(grid | {"hidden": sizes}, training, class_weight, seeds, folds, metric, out, command)
         run_study(dataset, request, as_json)
 
 
@@ -159,13 +145,9 @@ def _counts(text: Text, flag: str) -> list[int]:
         match = re.fullmatch(r"(\d{1,9})(?:\.\.(\d{1,9}))?", word)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
         if not span:
-            raise InputError(
-                f"{flag} takes whole numbers such as 1,5,9 or a rising range such as 1..30, not {word!r}."
-            )
+            raise InputError(f"{flag} takes whole numbers such as 1,5,9 or a rising range such as 1..30, not {word!r}.")
         if len(span) > 1_000_000:
-            raise InputError(
-                f"{flag} {word} has {len(span):,} values, far over the grid's limit. List fewer."
-            )
+            raise InputError(f"{flag} {word} has {len(span):,} values, far over the grid's limit. List fewer.")
         counts += span
     return counts
 
@@ -177,5 +159,8 @@ def _layers(word: str) -> list[Any]:
 
 
 def main() -> None:
+    # Importing JAX and pandas makes a million lasting objects, and collecting among them is time lost.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="jclf")

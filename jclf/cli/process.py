@@ -58,9 +58,7 @@ def start_jax(hosts: str | None) -> None:
     elif hosts:
         job = re.fullmatch(r"(.+:\d+),(\d+),(\d+)", hosts)
         if not job or int(job[3]) >= int(job[2]):
-            raise InputError(
-                f"--hosts takes 'slurm', or ADDRESS:PORT,HOSTS,THIS_HOST counting from 0, not {hosts!r}."
-            )
+            raise InputError(f"--hosts takes 'slurm', or ADDRESS:PORT,HOSTS,THIS_HOST counting from 0, not {hosts!r}.")
         # Left to itself, JAX would listen on every interface and ask cloud services where it is running.
         jax.distributed.initialize(
             job[1],

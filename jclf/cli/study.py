@@ -49,9 +49,7 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
         for sentence in data.notes:
             note(sentence)
         if not request.grid["kinds"] and "knn" not in default_kinds(data):
-            note(
-                "KNN is left out, as it would be slow on data this large. To include it, name it in --model."
-            )
+            note("KNN is left out, as it would be slow on data this large. To include it, name it in --model.")
 
     with store or nullcontext():
         if store:

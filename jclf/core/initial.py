@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jclf.core.activations import Activation
 from jclf.core.backprop import Layer
 
-BLOCK = 1 << 16
+BLOCK = 1 << 13
 
 
 @partial(jax.jit, static_argnums=2)

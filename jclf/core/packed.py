@@ -5,20 +5,23 @@ layers into one wide product, and their later layers into block-diagonal ones. T
 `backprop`, transposed: examples run along the last axis, which is what vectorises.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Real
 
 from jclf.core.activations import Activation
 from jclf.core.backprop import Layer
 from jclf.core.devices import full_precision
 from jclf.core.losses import Batch, class_probabilities, cross_entropy, output, targets
+
+BLOCK_ROWS = 512
 
 
 class GramKernel(NamedTuple):
@@ -54,10 +57,17 @@ class Pack:
     stretches: tuple[tuple[tuple[Activation, int], ...], ...] = field(metadata={"static": True})
     """For each hidden layer, its runs of units with the same activation."""
     outputs: int = field(metadata={"static": True})
+    byte_scaling: Float[np.ndarray, "2 features"] | None = None
+    """The centre and stretch for rows that arrive as bytes, which are a quarter of the memory to fetch."""
+
+    def scaled(self, x: Real[Array, "rows features"]) -> Float[Array, "rows features"]:
+        if self.byte_scaling is None or x.dtype != jnp.uint8:
+            return x
+        return (x.astype(jnp.float32) - self.byte_scaling[:1]) * self.byte_scaling[1:]
 
     def __call__(self, layers: list[Wide], batch: Batch, penalty: Array) -> tuple[Array, list[Wide]]:
         """Each network's loss, and the gradient. With a `GramKernel`, `batch.x` is X·Xᵀ."""
-        inputs, sums = self.forward(layers, batch.x)
+        inputs, sums = self.forward(layers, self.scaled(batch.x))
         scores = sums[-1].reshape(self.outputs, -1, len(batch.y))
         target = targets(batch.y, self.outputs, scores.dtype).T[:, None, :]
         losses = cross_entropy(scores, target, axis=0) @ batch.weights
@@ -73,7 +83,7 @@ class Pack:
                 slope = GramKernel(delta + decay * kernel.a, decay * kernel.share, *constants)
             else:
                 squares = jnp.sum(kernel**2, axis=1)
-                slope = (delta @ batch.x if depth == 0 else delta @ inputs[depth].T) + decay * kernel
+                slope = (delta @ inputs[0] if depth == 0 else jnp.inner(delta, inputs[depth])) + decay * kernel
             bias_slope = delta.sum(axis=1, keepdims=True)
             if depth > 0:
                 slope = jnp.where(owner[:, None] == self.owners[depth - 1][None, :], slope, 0)
@@ -89,7 +99,7 @@ class Pack:
         if isinstance(kernel, GramKernel):
             inputs, sums = [x], [kernel.share * kernel.start_sums + kernel.a @ x + bias]
         else:
-            inputs, sums = [x], [kernel @ x.T + bias]
+            inputs, sums = [x], [jnp.inner(kernel, x) + bias]
         for depth, (kernel, bias) in enumerate(layers[1:]):
             inputs.append(_contained(self._per_stretch(depth, "function", sums[-1])))
             sums.append(kernel @ inputs[-1] + bias)
@@ -98,9 +108,7 @@ class Pack:
     def _per_stretch(self, depth: int, part: str, z: Float[Array, "units rows"]) -> Array:
         activations, widths = zip(*self.stretches[depth], strict=True)
         pieces = jnp.split(z, np.cumsum(widths)[:-1])
-        return jnp.concatenate(
-            [getattr(f, part)(piece) for f, piece in zip(activations, pieces, strict=True)]
-        )
+        return jnp.concatenate([getattr(f, part)(piece) for f, piece in zip(activations, pieces, strict=True)])
 
 
 def _contained(values: Array) -> Array:
@@ -122,9 +130,7 @@ def layout(hidden: Sequence[Sequence[int]], activations: Sequence[Activation], o
         for layer in widths
     )
     # Outputs go class by class, so that the softmax runs across whole rows.
-    return Pack(
-        [*(networks.repeat(layer) for layer in widths), np.tile(networks, outputs)], stretches, outputs
-    )
+    return Pack([*(networks.repeat(layer) for layer in widths), np.tile(networks, outputs)], stretches, outputs)
 
 
 def _blocks(pack: Pack, network: int, features: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -154,9 +160,7 @@ def extract(pack: Pack, wide: list[Wide], network: int) -> list[Layer]:
 
 def owners_like(pack: Pack, wide: list[Wide]) -> list[Wide]:
     """The `owners` of `solvers.Members`."""
-    return [
-        jax.tree.map(lambda _, o=o: o[:, None], layer) for layer, o in zip(wide, pack.owners, strict=True)
-    ]
+    return [jax.tree.map(lambda _, o=o: o[:, None], layer) for layer, o in zip(wide, pack.owners, strict=True)]
 
 
 def to_gram(wide: list[Wide], x: Float[np.ndarray, "rows features"]) -> list[Wide]:
@@ -171,9 +175,45 @@ def from_gram(trained: list[Wide], start: list[Wide], x: Float[np.ndarray, "rows
         return [Wide(kernel.share * start[0].kernel + kernel.a @ x, bias), *trained[1:]]
 
 
+def _probabilities(pack: Pack, wide: list[Wide], x: Real[Array, "rows features"]) -> Array:
+    return class_probabilities(pack.forward(wide, pack.scaled(x))[1][-1].reshape(pack.outputs, -1, len(x)), axis=0)
+
+
 @jax.jit
 @full_precision
 def probabilities(
-    pack: Pack, wide: list[Wide], x: Float[Array, "rows features"]
+    pack: Pack, wide: list[Wide], x: Real[Array, "rows features"]
 ) -> Float[Array, "classes networks rows"]:
-    return class_probabilities(pack.forward(wide, x)[1][-1].reshape(pack.outputs, -1, len(x)), axis=0)
+    return _in_blocks(lambda x: _probabilities(pack, wide, x), x)
+
+
+@jax.jit
+@full_precision
+def verdicts(
+    pack: Pack, wide: list[Wide], x: Real[Array, "rows features"], y: Int[Array, " rows"]
+) -> tuple[Int[Array, "networks rows"], Float[Array, "networks rows"]]:
+    """The predicted class, and the probability given to the true one: all that training rows are asked for."""
+
+    def block(x: Array, y: Array) -> tuple[Array, Array]:
+        shares = _probabilities(pack, wide, x)
+        is_true = jnp.arange(len(shares), dtype=y.dtype)[:, None, None] == y[None, None, :]
+        return shares.argmax(axis=0).astype(jnp.int16), jnp.where(is_true, shares, 0).sum(axis=0)
+
+    return _in_blocks(block, x, y)
+
+
+def _in_blocks(function: Callable[..., Any], *arrays: Array) -> Any:
+    """Apply it to a block of rows at a time, so that the layers' values stay in cache. The last block overlaps."""
+    rows = len(arrays[0])
+    if rows <= BLOCK_ROWS:
+        return function(*arrays)
+
+    def block(start: Any) -> Any:
+        return function(*(jax.lax.dynamic_slice_in_dim(array, start, BLOCK_ROWS) for array in arrays))
+
+    def fill(index: Array, answers: Any) -> Any:
+        put = partial(jax.lax.dynamic_update_slice_in_dim, start_index=index * BLOCK_ROWS, axis=-1)
+        return jax.tree.map(put, answers, block(index * BLOCK_ROWS))
+
+    blank = jax.tree.map(lambda part: jnp.zeros((*part.shape[:-1], rows), part.dtype), jax.eval_shape(block, 0))
+    return jax.lax.fori_loop(0, -(-rows // BLOCK_ROWS), fill, blank)

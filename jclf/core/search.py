@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -38,9 +39,7 @@ def search(
     common = stretch.max() or 1.0
     stretch = stretch / common
     found = Neighbours(np.empty((len(queries), k)), np.empty((len(queries), k), np.int32))
-    shortlist = (
-        None if _is_small(points, len(queries)) else _best_shortlist(points, queries, stretch, power, mesh)
-    )
+    shortlist = None if _is_small(points, len(queries)) else _best_shortlist(points, queries, stretch, power, mesh)
 
     def settle(pending: Int[np.ndarray, " queries"], length: int) -> Int[np.ndarray, " unproven"]:
         block = queries[pending]
@@ -51,16 +50,23 @@ def search(
             listed, floor = shortlist(block, length)
         distances, indices = _closest(points, block, listed, k, stretch, power)
         found.distances[pending], found.indices[pending] = distances * common, indices
-        tick(pending[-1] / len(queries))
         return pending[~(distances[:, -1] < floor) & np.isfinite(floor)]
 
-    pending, length = np.arange(len(queries)), k + (2 if points.shape[1] <= TREE_FEATURES else 8)
-    with ThreadPoolExecutor(min(cores(), 4)) as pool:
+    pending, length = np.arange(len(queries)), k + (1 if points.shape[1] <= TREE_FEATURES else 8)
+    if points.shape[1] <= TREE_FEATURES:
+        pending = queries[:, 0].argsort()  # neighbouring queries then visit the same parts of the tree
+    with ExitStack() as cleanup:
+        pool = ThreadPoolExecutor(min(cores(), 4))
+        cleanup.callback(pool.shutdown, cancel_futures=True)  # so that Ctrl-C need not wait for every block
         while len(pending):
             length = len(points) if _is_small(points, len(pending)) else min(length, len(points))
             size = max(1, min(2560, (1 << 22) // length))
             blocks = [pending[start : start + size] for start in range(0, len(pending), size)]
-            pending = np.concatenate(list(pool.map(settle, blocks, [length] * len(blocks))))
+            unproven = []
+            for rest in pool.map(settle, blocks, [length] * len(blocks)):
+                unproven.append(rest)
+                tick(len(unproven) / len(blocks))
+            pending = np.concatenate(unproven)
             length *= 4
     return found
 
@@ -103,6 +109,8 @@ def _closest(
         for first in range(0, listed.shape[1], cached):
             tile = slice(start, start + step), slice(first, first + cached)
             gaps = points.take(listed[tile], axis=0).astype(np.float64, copy=False)
+            if points.shape[1] <= TREE_FEATURES:  # NumPy is slow along a short last axis
+                gaps = np.ascontiguousarray(gaps.transpose(2, 0, 1)).transpose(1, 2, 0)
             gaps -= queries[tile[0], None, :].astype(np.float64)
             if stretched:
                 gaps *= stretch

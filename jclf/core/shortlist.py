@@ -32,7 +32,7 @@ def tree_shortlist(points: Rows, stretch: Float[np.ndarray, " features"], power:
 
     centre = points.mean(axis=0, dtype=np.float64)
     moved = (points - centre) * stretch
-    tree = KDTree(moved, balanced_tree=False)
+    tree = KDTree(moved, leafsize=24, balanced_tree=False, compact_nodes=False)
     reach = np.abs(moved).sum(axis=1).max()
 
     def shortlist(queries: Rows, length: int) -> Listed:
@@ -63,9 +63,7 @@ def byte_shortlist(points: Rows, lowest: float, mesh: Mesh) -> Shortlist:
     return shortlist
 
 
-def float_shortlist(
-    points: Rows, stretch: Float[np.ndarray, " features"], power: int, mesh: Mesh
-) -> Shortlist:
+def float_shortlist(points: Rows, stretch: Float[np.ndarray, " features"], power: int, mesh: Mesh) -> Shortlist:
     """float32 scores, lowered by the most that rounding can have raised them.
 
     |q − p|² = |q|² − 2q·p + |p|² is off by at most about 2·features·2⁻²⁴·(|q|² + |p|²), and the Manhattan
@@ -87,9 +85,7 @@ def float_shortlist(
 
     own_share = (power == 2) - slack
     moved, norms = move(points)
-    scan = _scanner(
-        moved, (own_share * norms).astype(np.float32), _products if power == 2 else _taxicab, mesh
-    )
+    scan = _scanner(moved, (own_share * norms).astype(np.float32), _products if power == 2 else _taxicab, mesh)
 
     def shortlist(queries: Rows, length: int) -> Listed:
         moved, norms = move(queries)

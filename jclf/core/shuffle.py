@@ -14,8 +14,16 @@ def _mix(value: UInt32[Array, " n"]) -> UInt32[Array, " n"]:
     return value ^ (value >> 16)
 
 
-def shuffled(key: PRNGKeyArray, rows: Int[Array, ""], length: int) -> Int[Array, " length"]:
-    """A permutation of 0..rows−1, followed by filler up to `length`.
+def secrets_of(key: PRNGKeyArray) -> UInt32[Array, " rounds"]:
+    """A word for each round. They are hashed from the key, because JAX's generator is slow to compile."""
+    words = jax.random.key_data(key)
+    return _mix(_mix(jnp.arange(ROUNDS, dtype=jnp.uint32) + _mix(words[0] + 1)) ^ _mix(words[-1] + 1))
+
+
+def shuffled(
+    secrets: UInt32[Array, " rounds"], epoch: Int[Array, ""], rows: Int[Array, ""], length: int
+) -> Int[Array, " length"]:
+    """The epoch's permutation of 0..rows−1, followed by filler up to `length`.
 
     `jax.random.permutation` sorts, which on a CPU can cost as much as the epoch it shuffles, and it needs
     `rows` at compile time, so that no two folds could share a program. This is a Feistel cipher instead:
@@ -23,7 +31,7 @@ def shuffled(key: PRNGKeyArray, rows: Int[Array, ""], length: int) -> Int[Array,
     """
     count = rows.astype(jnp.uint32)
     side = jnp.sqrt(rows.astype(jnp.float32)).astype(jnp.uint32) + 1
-    secrets = jax.random.bits(key, (ROUNDS,), jnp.uint32)
+    secrets = _mix(secrets + _mix(epoch.astype(jnp.uint32)))
 
     def encipher(cells: UInt32[Array, " length"]) -> UInt32[Array, " length"]:
         def one_round(index: int, halves: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -34,9 +42,10 @@ def shuffled(key: PRNGKeyArray, rows: Int[Array, ""], length: int) -> Int[Array,
         left, right = jax.lax.fori_loop(0, ROUNDS, one_round, jnp.divmod(cells, side))
         return left * side + right
 
+    def walk(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        cells = jnp.where(carry[1], encipher(carry[0]), carry[0])
+        return cells, cells >= count
+
     positions = jnp.arange(length, dtype=jnp.uint32)
-    return jax.lax.while_loop(
-        lambda cells: jnp.any(cells >= count),
-        lambda cells: jnp.where(cells >= count, encipher(cells), cells),
-        encipher(jnp.where(positions < count, positions, 0)),
-    ).astype(jnp.int32)
+    start = jnp.where(positions < count, positions, 0), jnp.ones(length, bool)
+    return jax.lax.while_loop(lambda carry: carry[1].any(), walk, start)[0].astype(jnp.int32)

@@ -15,11 +15,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from jclf.core.devices import AXIS, full_precision, replicate, shard
 from jclf.core.losses import Batch
-from jclf.core.shuffle import shuffled
+from jclf.core.shuffle import secrets_of, shuffled
 from jclf.core.solvers import Losses, Members, Solver
 
 CURVE_POINTS = 1000
@@ -59,7 +59,8 @@ class Task:
 class State(NamedTuple):
     """One seed's training so far."""
 
-    key: PRNGKeyArray
+    secrets: UInt32[Array, " rounds"]
+    """Drawn from the seed's key; they decide the order of the rows in every epoch."""
     params: PyTree
     solver: Any
     kept: PyTree
@@ -79,7 +80,7 @@ def initial_state(task: Task, key: PRNGKeyArray, params: PyTree) -> State:
     counter, unknown = jnp.zeros_like(task.patience), jnp.full_like(task.penalty, jnp.inf)
     curves = jnp.full((CURVE_POINTS, 2, len(counter)), jnp.nan, unknown.dtype)
     solver = task.solver.init(params, task.members)
-    return State(key, params, solver, params, counter, counter, unknown, unknown, counter, unknown, curves)
+    return State(secrets_of(key), params, solver, params, counter, counter, unknown, unknown, counter, unknown, curves)
 
 
 def pass_over_rows(task: Task, state: State, epoch: Array) -> tuple[PyTree, Any, Losses, Losses]:
@@ -95,22 +96,21 @@ def pass_over_rows(task: Task, state: State, epoch: Array) -> tuple[PyTree, Any,
         return params, solver, loss, loss
 
     rows, dtype = jnp.asarray(task.rows), task.train.weights.dtype
-    order = shuffled(jax.random.fold_in(state.key, epoch), rows, -(-len(task.train.y) // size) * size)
+    order = shuffled(state.secrets, epoch, rows, -(-len(task.train.y) // size) * size)
     batches = (rows + size - 1) // size
 
     def minibatch(index: Array, carry: tuple) -> tuple:
         params, solver, total, first = carry
         picked = jax.lax.dynamic_slice_in_dim(order, index * size, size)
-        x, y, weights = (array.at[picked].get(mode="promise_in_bounds") for array in task.train)
+        # The barrier keeps fetching the rows a plain copy, which is faster than fusing it into what follows.
+        x, y, weights = jax.lax.optimization_barrier(jax.tree.map(lambda array: array[picked], task.train))
         real = index * size + jnp.arange(size, dtype=rows.dtype) < rows
         weights = jnp.where(real, weights * rows.astype(dtype) / size, 0)
         params, solver, loss = step(params, solver, Batch(x, y, weights))
         return params, solver, total + loss, jnp.where(index == 0, loss, first)
 
     zero = jnp.zeros_like(state.best)
-    params, solver, total, first = jax.lax.fori_loop(
-        0, batches, minibatch, (state.params, state.solver, zero, zero)
-    )
+    params, solver, total, first = jax.lax.fori_loop(0, batches, minibatch, (state.params, state.solver, zero, zero))
     return params, solver, total * size / rows.astype(dtype), first
 
 
@@ -135,7 +135,7 @@ def run_epoch(task: Task, state: State, epoch: Array) -> State:
     point = epoch // curve_stride(task.epochs)
     latest = jnp.where(running[None, :], jnp.stack([loss, watched]), state.curves[point])
     return State(
-        key=state.key,
+        secrets=state.secrets,
         params=params,
         solver=solver,
         kept=jax.tree.map(jnp.where, task.members.spread(keep), params, state.kept),
@@ -147,6 +147,14 @@ def run_epoch(task: Task, state: State, epoch: Array) -> State:
         ceiling=ceiling,
         curves=jax.lax.dynamic_update_index_in_dim(state.curves, latest, point, 0),
     )
+
+
+def run_epoch_for_seeds(task: Task, states: State, epoch: Array) -> State:
+    if len(states.progress) > 1:
+        return jax.vmap(run_epoch, in_axes=(None, 0, None))(task, states, epoch)
+    # Even a vmap over one seed makes the CPU compiler transpose a copy of every batch.
+    state = run_epoch(task, jax.tree.map(lambda leaf: leaf[0], states), epoch)
+    return jax.tree.map(lambda leaf: leaf[None], state)
 
 
 def curve_stride(epochs: int) -> int:
@@ -164,17 +172,16 @@ def advance(task: Task, states: State, first: Array, last: Array, mesh: Mesh) ->
     """Epochs `first` up to `last` for every seed. Each device loops over its own seeds, with no exchange."""
 
     def loop(task: Task, states: State, first: Array, last: Array) -> State:
-        all_seeds = jax.vmap(run_epoch, in_axes=(None, 0, None))
         return jax.lax.while_loop(
             lambda carry: (carry[1] < last) & jnp.any(carry[0].progress == Progress.RUNNING.value),
-            lambda carry: (all_seeds(task, *carry), carry[1] + 1),
+            lambda carry: (run_epoch_for_seeds(task, *carry), carry[1] + 1),
             (states, first),
         )[0]
 
     shared, split = PartitionSpec(), PartitionSpec(AXIS)
-    return jax.shard_map(
-        loop, mesh=mesh, in_specs=(shared, split, shared, shared), out_specs=split, check_vma=False
-    )(task, states, first, last)
+    return jax.shard_map(loop, mesh=mesh, in_specs=(shared, split, shared, shared), out_specs=split, check_vma=False)(
+        task, states, first, last
+    )
 
 
 def train(task: Task, keys: PRNGKeyArray, params: PyTree, mesh: Mesh, tick: Callable[[float], None]) -> State:
@@ -195,4 +202,4 @@ def train(task: Task, keys: PRNGKeyArray, params: PyTree, mesh: Mesh, tick: Call
         stretch = max(1, min(30 * stretch, int(stretch / (time.perf_counter() - began))))
         done = last
         tick(done / epochs)
-    return jax.device_get(states._replace(key=None, params=None, solver=None))  # type: ignore[arg-type]
+    return jax.device_get(states._replace(params=None, solver=None))  # type: ignore[arg-type]

@@ -63,9 +63,7 @@ def tally(
         place += before[queries, place] + sizes[queries, place] == k
 
 
-def _tie_breaker(
-    indices: Int[np.ndarray, "queries k"], voters: Voters
-) -> Float[np.ndarray, "queries classes"]:
+def _tie_breaker(indices: Int[np.ndarray, "queries k"], voters: Voters) -> Float[np.ndarray, "queries classes"]:
     """Factors just above 1, too small to overturn a real lead, and larger for classes met sooner."""
     classes, reach = voters.ballots.shape[1], indices.shape[1]
     present = voters.ballots > 0

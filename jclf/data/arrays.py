@@ -63,9 +63,7 @@ def conform_array(schema: Schema, x: Any, source: str) -> tuple[Num[np.ndarray, 
             f"{schema.image_shape}. Resize them, or pass them as image files."
         )
     if found.width != schema.width:
-        raise InputError(
-            f"{source} has {counted(found.width, 'feature')}, but the training data has {schema.width:,}."
-        )
+        raise InputError(f"{source} has {counted(found.width, 'feature')}, but the training data has {schema.width:,}.")
     if schema.byte_valued and not found.byte_valued:
         as_bytes = array.clip(0, 255).astype(np.uint8)
         return (as_bytes if np.array_equal(as_bytes, array) else array), []
@@ -124,9 +122,7 @@ def _locate(schema: Schema, wanted: list[str], table: Table) -> tuple[list[str],
                 f"{table.source} lacks {counted(len(missing), 'column')} of the training data: "
                 f"{listing(missing)}.{suggestion(missing[0], others)} Its columns are {listing(names, 30)}."
             )
-        target = schema.target and (
-            schema.target if schema.target in exact else match_name(schema.target, others)
-        )
+        target = schema.target and (schema.target if schema.target in exact else match_name(schema.target, others))
         return [match for match in found.values() if match], target
 
     target = schema.target or "the label"

@@ -104,9 +104,7 @@ class Dataset:
         shape = self.schema.image_shape
         width = f"{' x '.join(map(str, shape))} images" if shape else counted(self.schema.width, "feature")
         test = "" if self.test is None else f", {counted(len(self.test), 'test row')}"
-        return (
-            f"Dataset({self.name!r}: {counted(len(self), 'row')}, {width}, {len(self.classes)} classes{test})"
-        )
+        return f"Dataset({self.name!r}: {counted(len(self), 'row')}, {width}, {len(self.classes)} classes{test})"
 
     def replace(self, **attributes: Any) -> Dataset:
         """A shallow copy with some attributes changed. Nothing is validated."""
@@ -159,9 +157,7 @@ class Dataset:
     ) -> Dataset:
         """As `with_test`, for rows that are already in this schema's layout."""
         classes = unite_classes(self.classes, labels, name)
-        test = self.replace(
-            x=x, y=match_labels(classes, labels), classes=classes, groups=groups, weights=weights
-        )
+        test = self.replace(x=x, y=match_labels(classes, labels), classes=classes, groups=groups, weights=weights)
         test = test.replace(row_names=row_names, name=name, notes=tuple(notes), left_out={}, test=None)
         if (blank := test.y == BLANK_LABEL).any():
             if blank.all():
@@ -189,9 +185,7 @@ class Dataset:
         if table.frame.empty:
             raise InputError(f"{self.name} has no {'columns' if source_rows else 'rows'}.")
         if source_rows == 1:
-            raise InputError(
-                f"{self.name} has one row or only a header. It needs rows of at least two classes."
-            )
+            raise InputError(f"{self.name} has one row or only a header. It needs rows of at least two classes.")
         limits.check_cells(source_rows, len(table.names), self.name)
         overrides = overrides.resolve(table)
         notes = list(table.notes)
@@ -208,9 +202,7 @@ class Dataset:
             labels, remarks = read_labels(table, target, exact=target in overrides.categorical)
             kept = np.flatnonzero(~pd.isna(labels))
             if not kept.size:
-                raise InputError(
-                    f"{self.name}: the target {target!r} is empty. Choose another with --target."
-                )
+                raise InputError(f"{self.name}: the target {target!r} is empty. Choose another with --target.")
             if unlabelled := source_rows - len(kept):
                 notes.append(f"Left out {counted(unlabelled, 'row')} with no label in {target!r}.")
                 table = table.take(kept)
@@ -257,9 +249,7 @@ class Dataset:
 
     def _read_groups_and_weights(self, groups: Any, weights: Any) -> None:
         if groups is not None:
-            _, self.groups = code_values(
-                as_vector(groups, "groups", len(self), self.name), "groups", self.name
-            )
+            _, self.groups = code_values(as_vector(groups, "groups", len(self), self.name), "groups", self.name)
         if weights is not None:
             given = as_vector(weights, "weights", len(self), self.name)
             self.weights = np.asarray(pd.to_numeric(given, errors="coerce"), dtype=np.float64)

@@ -20,9 +20,7 @@ def data_dir() -> Path:
     return Path(pooch.os_cache("jclf"))
 
 
-def fetch(
-    name: str, urls: Sequence[str], sha256: str | None, unwrap: Callable[[Path], bytes] | None = None
-) -> Path:
+def fetch(name: str, urls: Sequence[str], sha256: str | None, unwrap: Callable[[Path], bytes] | None = None) -> Path:
     """The file `name` of the data folder, downloaded from the first address that works if it is absent.
 
     A file with no fixed checksum is verified by `unwrap`, which returns the bytes to keep or raises.

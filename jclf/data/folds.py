@@ -50,11 +50,7 @@ def unseen_test_rows(data: Dataset) -> Bool[np.ndarray, " test_rows"]:
     """False for the test rows that are copies of training rows."""
     assert data.test is not None
     copies = copies_of(np.concatenate([data.x, data.test.x]))
-    return (
-        np.ones(len(data.test), bool)
-        if copies is None
-        else ~np.isin(copies[len(data) :], copies[: len(data)])
-    )
+    return np.ones(len(data.test), bool) if copies is None else ~np.isin(copies[len(data) :], copies[: len(data)])
 
 
 def units_of(data: Dataset) -> Codes:
@@ -69,9 +65,7 @@ def units_of(data: Dataset) -> Codes:
     from scipy.sparse.csgraph import connected_components
 
     first_copy = np.unique(copies, return_index=True)[1][copies]
-    links = coo_array(
-        (np.ones(len(data)), (data.groups, data.groups[first_copy])), (data.groups.max() + 1,) * 2
-    )
+    links = coo_array((np.ones(len(data)), (data.groups, data.groups[first_copy])), (data.groups.max() + 1,) * 2)
     joined = connected_components(links, directed=False)[1][data.groups]
     # One stock row (all blanks, say) can chain every group to every other, and then nothing could be held out.
     too_large = np.bincount(joined).max() > max(len(data) / 2, np.bincount(data.groups).max())
@@ -82,13 +76,11 @@ def assign_folds(y: Codes, units: Codes, folds: int, seed: int) -> Codes:
     """Deal shuffled units to the folds in turn, class by class and the larger first."""
     if folds > (count := units.max() + 1):
         what = "rows" if count == len(y) else "groups (or sets of copied rows)"
-        raise InputError(
-            f"{folds} folds need at least {folds} {what}, and there are {count}. Use fewer folds."
-        )
+        raise InputError(f"{folds} folds need at least {folds} {what}, and there are {count}. Use fewer folds.")
     fold = np.empty(count, np.intp)
-    fold[
-        np.lexsort((np.random.default_rng(seed).random(count), -np.bincount(units), _rarest_class(y, units)))
-    ] = np.arange(count) % folds
+    fold[np.lexsort((np.random.default_rng(seed).random(count), -np.bincount(units), _rarest_class(y, units)))] = (
+        np.arange(count) % folds
+    )
     return fold[units]
 
 

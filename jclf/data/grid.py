@@ -110,8 +110,7 @@ def read_workbook(path: Path, sheet: str | None, expected: Collection[str]) -> G
             tables = [name for name in tables if wanted & {fold(str(c)) for c in tops[name]}] or tables
         if len(tables) > 1:
             raise InputError(
-                f"{path} has several sheets with data: {listing(tables)}. "
-                "Choose one with --sheet (sheet= in Python)."
+                f"{path} has several sheets with data: {listing(tables)}. Choose one with --sheet (sheet= in Python)."
             )
         cells = sheets[tables[0]]
         limits.check_table_cells((cells.total_height + 1) * (cells.total_width + 1), str(path))

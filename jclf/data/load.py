@@ -65,8 +65,7 @@ def load(
     overrides = Overrides(drop, keep, categorical, numeric)
     if not isinstance(source, str | PathLike | pd.DataFrame):
         raise InputError(
-            f"load takes a path, a name or a DataFrame, not {type(source).__name__}. "
-            "For arrays, use Dataset(x, y)."
+            f"load takes a path, a name or a DataFrame, not {type(source).__name__}. For arrays, use Dataset(x, y)."
         )
     if is_built_in(source):
         _refuse_table_options(source, target=target, **vars(overrides), **vars(options))
@@ -139,9 +138,7 @@ def _read_split_folder(folder: Path, splits: dict[str, str]) -> Dataset:
     if not splits:
         return data
     held_out = splits.pop(min(splits))  # "test" sorts before the names for validation.
-    note = f"The subfolder {held_out!r} is the test set" + "".join(
-        f"; {n!r} is unused" for n in splits.values()
-    )
+    note = f"The subfolder {held_out!r} is the test set" + "".join(f"; {n!r} is unused" for n in splits.values())
     return _with_test_source(data.replace(notes=(*data.notes, f"{note}.")), folder / held_out, TableOptions())
 
 

@@ -73,9 +73,7 @@ def read_queries(
             return _from_images(schema, find_images(path), path)
 
 
-def _from_table(
-    schema: Schema, source: Path | pd.DataFrame, options: TableOptions, groups: str | None
-) -> Queries:
+def _from_table(schema: Schema, source: Path | pd.DataFrame, options: TableOptions, groups: str | None) -> Queries:
     expected = [*(column.name for column in schema.columns), *filter(None, [schema.target])]
     table = read_table(source, options, expected if schema.named else [])
     if options.header is None and table.named and isinstance(source, Path):

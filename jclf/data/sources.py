@@ -75,14 +75,8 @@ def read_table(source: Path | pd.DataFrame, options: TableOptions, expected: Col
     if suffix in (".zip", ".tar", ".tgz", ".7z", ".rar") or source.name.lower().endswith(".tar.gz"):
         raise InputError(f"{source} is an archive. Unpack it, and give the table or the folder inside.")
     if suffix in (".json", ".jsonl", ".npy", ".pkl", ".pickle", ".mat", ".pdf", ".docx"):
-        raise InputError(
-            f"{source}: {suffix} files are not read. Save the data as CSV, xlsx, Parquet or npz."
-        )
-    grid = (
-        read_workbook(source, options.sheet, expected)
-        if suffix in _WORKBOOKS
-        else read_text(source, expected)
-    )
+        raise InputError(f"{source}: {suffix} files are not read. Save the data as CSV, xlsx, Parquet or npz.")
+    grid = read_workbook(source, options.sheet, expected) if suffix in _WORKBOOKS else read_text(source, expected)
     return find_table(grid, options.header, options.decimal, expected)
 
 
@@ -95,18 +89,14 @@ def read_arrays(path: Path, target: Any = None, groups: Any = None) -> dict[str,
     for role, name in (("y", target), ("groups", groups)):
         if isinstance(name, str):
             if match_name(name, list(saved)) is None:
-                raise InputError(
-                    f"{path} has no array {name!r}.{suggestion(name, saved)} It has {listing(saved)}."
-                )
+                raise InputError(f"{path} has no array {name!r}.{suggestion(name, saved)} It has {listing(saved)}.")
             roles[role] = (name,)
     arrays = {}
     for role, names in roles.items():
         if found := next(filter(None, (match_name(name, list(saved)) for name in names)), None):
             arrays[role] = saved[found]
     if "x" not in arrays:
-        raise InputError(
-            f"{path} has the arrays {listing(saved)}. Save it with np.savez(file, x=..., y=...)."
-        )
+        raise InputError(f"{path} has the arrays {listing(saved)}. Save it with np.savez(file, x=..., y=...).")
     return arrays
 
 

@@ -41,9 +41,7 @@ def load_tfds(name: str) -> Dataset:
     data = Dataset(*train, test=test, name=f"tfds:{name}")
     if size == (height, width):
         return data
-    return data.replace(
-        notes=(*data.notes, f"Resized the images to {size[1]} pixels wide by {size[0]} high.")
-    )
+    return data.replace(notes=(*data.notes, f"Resized the images to {size[1]} pixels wide by {size[0]} high."))
 
 
 def _prepare(name: str) -> tuple[Any, str, str]:
@@ -56,9 +54,7 @@ def _prepare(name: str) -> tuple[Any, str, str]:
     try:
         builder = tfds.builder(name, file_format="array_record")
     except ValueError as error:
-        raise InputError(
-            f"TensorFlow Datasets cannot find {name!r}. See its catalogue for the names."
-        ) from error
+        raise InputError(f"TensorFlow Datasets cannot find {name!r}. See its catalogue for the names.") from error
     keys = builder.info.supervised_keys or ("image", "label")
     features = builder.info.features
     kinds = [features[key] if isinstance(key, str) and key in features else None for key in keys]
@@ -82,8 +78,4 @@ def _fit(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     from PIL import Image
 
     pixels = pixels[..., 0] if pixels.shape[-1] == 1 else pixels
-    return (
-        pixels
-        if pixels.shape == shape and pixels.dtype == np.uint8
-        else to_pixels(Image.fromarray(pixels), shape)
-    )
+    return pixels if pixels.shape == shape and pixels.dtype == np.uint8 else to_pixels(Image.fromarray(pixels), shape)

@@ -45,9 +45,7 @@ class LogisticRegression(Linear, ProbabilityAdapter):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if self.penalty not in ("l2", None) or self.solver not in SAME_OPTIMUM or not self.C > 0:
-            raise InputError(
-                f"Use penalty 'l2' or None, C above 0, and a solver among {', '.join(SAME_OPTIMUM)}."
-            )
+            raise InputError(f"Use penalty 'l2' or None, C above 0, and a solver among {', '.join(SAME_OPTIMUM)}.")
         data = self._dataset(X, y, sample_weight)
         candidate = Logistic(
             l2=1 / self.C if self.penalty else 0,
@@ -79,9 +77,7 @@ class Perceptron(Linear):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         data = self._dataset(X, y, sample_weight)
         class_weight = self._class_weight(self.class_weight)
-        candidate = perceptron.Perceptron(
-            self.eta0, self.max_iter, scale=self.scale, class_weight=class_weight
-        )
+        candidate = perceptron.Perceptron(self.eta0, self.max_iter, scale=self.scale, class_weight=class_weight)
         self._fit(data, candidate, self.random_state)
         self.n_iter_ = self.model_.history.epochs
         return self._keep(self.model_.params["kernel"], self.model_.params["bias"])

@@ -52,9 +52,7 @@ class KNeighborsClassifier(ProbabilityAdapter):
         if X is not None:
             distances, indices = knn.neighbours(params, self._rows(X))
         else:
-            found = knn.neighbours(
-                params, params["points"].repeat(params["sizes"], axis=0)[params["rows"].argsort()]
-            )
+            found = knn.neighbours(params, params["points"].repeat(params["sizes"], axis=0)[params["rows"].argsort()])
             itself = found.indices == np.arange(self.n_samples_fit_)[:, None]
             itself[:, -1] |= ~itself.any(axis=1)  # crowded out by its own copies
             distances, indices = (values[~itself].reshape(-1, k - 1) for values in found)

@@ -46,11 +46,7 @@ class MLPClassifier(ProbabilityAdapter):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         data = self._dataset(X, y, sample_weight)
         batch_size = (
-            None
-            if self.solver in ("lbfgs", "gd")
-            else 200
-            if self.batch_size == "auto"
-            else int(self.batch_size)
+            None if self.solver in ("lbfgs", "gd") else 200 if self.batch_size == "auto" else int(self.batch_size)
         )
         candidate = MLP(
             hidden=self.hidden_layer_sizes,
@@ -74,9 +70,7 @@ class MLPClassifier(ProbabilityAdapter):
 
         params, curve = self.model_.params, self.model_.loss_curve
         layers = [(params[f"kernel{d}"], params[f"bias{d}"]) for d in range(len(candidate.widths) + 1)]
-        self.coefs_, self.intercepts_ = map(
-            list, zip(unscaled_layer(params, *layers[0]), *layers[1:], strict=True)
-        )
+        self.coefs_, self.intercepts_ = map(list, zip(unscaled_layer(params, *layers[0]), *layers[1:], strict=True))
         self.n_iter_, self.n_layers_ = self.model_.history.epochs, len(layers) + 1
         self.loss_curve_, self.loss_ = curve.train_loss.tolist(), float(np.asarray(curve.train_loss)[-1])
         self.validation_loss_curve_ = curve.validation_loss.tolist() if self.early_stopping else None

@@ -235,10 +235,6 @@ def grid(model: type[Candidate] | Candidate, **settings: Any) -> list[Candidate]
         if not choices[name]:
             raise InputError(f"No values were given for {name}.")
     if (size := math.prod(map(len, choices.values()))) > MAX_GRID:
-        raise InputError(
-            f"The grid has {size:,} candidates, and the limit is {MAX_GRID:,}. Use coarser steps."
-        )
-    combinations = (
-        dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())
-    )
+        raise InputError(f"The grid has {size:,} candidates, and the limit is {MAX_GRID:,}. Use coarser steps.")
+    combinations = (dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values()))
     return [model(**c) if isinstance(model, type) else dataclasses.replace(model, **c) for c in combinations]

@@ -75,9 +75,7 @@ class KNN(Candidate):
         x, point = train.x.take(order, axis=0), np.cumsum(fresh) - 1
         sizes, classes = np.bincount(point), train.shape.classes
         votes = train.weights(self.class_weight)[order]
-        ballots = np.bincount(point * classes + train.y[order], votes, len(sizes) * classes).reshape(
-            -1, classes
-        )
+        ballots = np.bincount(point * classes + train.y[order], votes, len(sizes) * classes).reshape(-1, classes)
         params = {
             "points": x if fresh.all() else x[fresh],
             "sizes": sizes,
@@ -91,12 +89,12 @@ class KNN(Candidate):
         """Distances in scaled units, nearest first, and the rows of the training data they lead to."""
         distances, points = self._search(params, x, Context(local_mesh()))
         sizes = params["sizes"]
+        if len(sizes) == len(params["rows"]):
+            return Neighbours(distances, params["rows"][points])
         before = np.cumsum(sizes[points], axis=1) - sizes[points]
         taken = np.clip(self.k - before, 0, sizes[points]).ravel()
         offsets = ((np.cumsum(sizes) - sizes)[points] - before).repeat(taken).reshape(-1, self.k)
-        return Neighbours(
-            distances.repeat(taken).reshape(-1, self.k), params["rows"][offsets + np.arange(self.k)]
-        )
+        return Neighbours(distances.repeat(taken).reshape(-1, self.k), params["rows"][offsets + np.arange(self.k)])
 
     def predict(self, params: Params, x: Encoded) -> tuple[Labels, Probabilities]:
         labels, shares = _vote([self], params, x, Context(local_mesh()), np.float64)[self]
@@ -133,10 +131,7 @@ def _vote(
     """Each candidate's labels and, unless `dtype` is None, its vote shares."""
     widest, voters = max(bundle, key=lambda knn: knn.k), Voters(params["sizes"], params["ballots"])
     classes = voters.ballots.shape[1]
-    answers = {
-        knn: (np.empty(len(x), np.int16), np.empty((len(x), classes if dtype else 0), dtype))
-        for knn in bundle
-    }
+    answers = {knn: (np.empty(len(x), np.int16), np.empty((len(x), classes if dtype else 0), dtype)) for knn in bundle}
     step = max(1, NEIGHBOURS_PER_BLOCK // max(widest.k, classes))
     for start in range(0, len(x), step):
         block = slice(start, start + step)
@@ -146,7 +141,5 @@ def _vote(
             for k, votes, winners in tally(neighbours, voters, by_k, alike[0].weights == "distance"):
                 by_k[k][0][block] = winners
                 if dtype:
-                    np.divide(
-                        votes, np.einsum("qc->q", votes)[:, None], out=by_k[k][1][block], casting="unsafe"
-                    )
+                    np.divide(votes, np.einsum("qc->q", votes)[:, None], out=by_k[k][1][block], casting="unsafe")
     return answers

@@ -68,9 +68,7 @@ class Logistic(Candidate):
             check_cells(shape.rows, self._columns(shape), repr(self), "Use a lower degree or fewer columns.")
         if self.solver == "newton":
             if (size := int(self.complexity(shape))) > MAX_NEWTON_SIZE:
-                raise InputError(
-                    f"Newton's method takes {MAX_NEWTON_SIZE:,} coefficients, not {size:,}. Use lbfgs."
-                )
+                raise InputError(f"Newton's method takes {MAX_NEWTON_SIZE:,} coefficients, not {size:,}. Use lbfgs.")
             check_cells(shape.rows, size, repr(self), "Use lbfgs.")
 
     def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
@@ -95,9 +93,7 @@ class Logistic(Candidate):
         if self.l2 == 0 and history.status != "diverged":
             if p.shape[1] == 1 and solver == "newton":
                 params |= diagnose(x[: len(train), used], train.y, weights, p[:, 0])
-            if params.get("separable") or np.array_equal(
-                self.probabilities(params, train.x).argmax(1), train.y
-            ):
+            if params.get("separable") or np.array_equal(self.probabilities(params, train.x).argmax(1), train.y):
                 history = history._replace(status="separable")
         return Fit(params, history)
 
@@ -136,9 +132,7 @@ class Logistic(Candidate):
     def _by_newton(self, start: np.ndarray, batch: Batch, penalty: float) -> tuple[np.ndarray, History]:
         with host_float64():
             steps = min(self.epochs, logistic.NEWTON_STEPS)
-            p, ran, converged, curve = jax.device_get(
-                logistic.newton(start, batch, np.float64(penalty), steps)
-            )
+            p, ran, converged, curve = jax.device_get(logistic.newton(start, batch, np.float64(penalty), steps))
         curves = np.column_stack([np.arange(ran) + 1, curve[:ran], np.full(ran, np.nan)]).astype(np.float32)
         return p, History("converged" if converged else "out_of_steps", int(ran), curves)
 

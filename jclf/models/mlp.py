@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -18,10 +18,8 @@ from jclf.errors import InputError
 from jclf.models import mlp_training
 from jclf.models.candidate import Candidate, Context, Fit, Job, Outcome, Params, Probabilities, is_count
 from jclf.models.examples import Encoded, Examples, Shape
+from jclf.models.network import Network
 from jclf.models.scaling import Scaling
-
-if TYPE_CHECKING:
-    from jclf.models.network import Network
 
 SMALL_ROWS = 2_000
 MAX_WEIGHTS = 20_000_000
@@ -70,9 +68,7 @@ class MLP(Candidate):
             raise InputError(f"hidden sizes must be whole numbers of at least 1, not {self.hidden!r}.")
         object.__setattr__(self, "hidden", int(sizes[0]) if len(sizes) == 1 else tuple(map(int, sizes)))
         if not (isinstance(self.activation, str) or callable(self.activation)):
-            raise InputError(
-                f"activation must be one name or function, not {self.activation!r}. See jclf.grid."
-            )
+            raise InputError(f"activation must be one name or function, not {self.activation!r}. See jclf.grid.")
         resolve(self.activation)
         self._require_choice("solver", (None, "gd", "sgd", "adam", "lbfgs"))
         self._require_choice("reduction", ("mean", "sum"))
@@ -85,9 +81,7 @@ class MLP(Candidate):
         self._require_number("momentum", "[0, 1)")
         self._require_number("validation_fraction", "(0, 1)")
         if self.solver == "lbfgs" and self.activation == "threshold":
-            raise InputError(
-                "Threshold units have only a surrogate gradient, which L-BFGS cannot use. Try adam."
-            )
+            raise InputError("Threshold units have only a surrogate gradient, which L-BFGS cannot use. Try adam.")
         if self.solver in ("gd", "lbfgs") and self.batch_size is not None:
             raise InputError(f"{self.solver} uses all rows at each step. For a batch_size, use sgd or adam.")
 
@@ -101,9 +95,7 @@ class MLP(Candidate):
     def resolved(self, shape: Shape) -> Self:
         asks_for_steps = self.learning_rate or self.batch_size or self.activation == "threshold"
         small = shape.rows <= SMALL_ROWS and self.complexity(shape) <= 500_000  # L-BFGS keeps 20 copies
-        solver = self.solver or (
-            "sgd" if self.momentum else "lbfgs" if small and not asks_for_steps else "adam"
-        )
+        solver = self.solver or ("sgd" if self.momentum else "lbfgs" if small and not asks_for_steps else "adam")
         if solver in ("gd", "lbfgs"):
             batch_size, epochs = None, 300 if solver == "lbfgs" else 5_000
         else:
@@ -111,20 +103,14 @@ class MLP(Candidate):
             updates = 4_000 if solver == "adam" else 20_000
             epochs = max(20, updates // math.ceil(shape.rows / batch_size))
         rate = self.learning_rate or {"gd": 0.3, "sgd": 0.1, "adam": 0.003, "lbfgs": 1.0}[solver]
-        return replace(
-            self, solver=solver, batch_size=batch_size, epochs=self.epochs or epochs, learning_rate=rate
-        )
+        return replace(self, solver=solver, batch_size=batch_size, epochs=self.epochs or epochs, learning_rate=rate)
 
     def complexity(self, shape: Shape) -> float:
-        return sum(
-            (inputs + 1) * units for inputs, units in pairwise(self.sizes(shape.features, shape.classes))
-        )
+        return sum((inputs + 1) * units for inputs, units in pairwise(self.sizes(shape.features, shape.classes)))
 
     def check(self, shape: Shape, train_rows: int) -> None:
         if (weights := self.complexity(shape)) > MAX_WEIGHTS:
-            raise InputError(
-                f"{self} has {weights:,} weights, and the limit is {MAX_WEIGHTS:,}. Use fewer units."
-            )
+            raise InputError(f"{self} has {weights:,} weights, and the limit is {MAX_WEIGHTS:,}. Use fewer units.")
         mlp_training.check_memory(self, shape)
 
     def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
@@ -134,10 +120,8 @@ class MLP(Candidate):
             params |= {f"kernel{depth}": kernel, f"bias{depth}": bias}
         return Fit(params, trained.histories[0][0])
 
-    def flax(self, params: Params) -> tuple["Network", PyTree]:
+    def flax(self, params: Params) -> tuple[Network, PyTree]:
         """The trained network as a Flax module and its variables. It expects scaled features."""
-        from jclf.models.network import Network  # Flax is slow to import, and a sweep does not need it
-
         depths = range(len(self.widths) + 1)
         dense = {f"Dense_{d}": {"kernel": params[f"kernel{d}"], "bias": params[f"bias{d}"]} for d in depths}
         outputs = len(params[f"bias{depths[-1]}"])
@@ -180,5 +164,5 @@ class MLP(Candidate):
 
 
 @partial(jax.jit, static_argnums=0)
-def _apply(module: "Network", variables: PyTree, x: Array) -> Array:
+def _apply(module: Network, variables: PyTree, x: Array) -> Array:
     return class_probabilities(module.apply(variables, x))  # type: ignore[arg-type]

@@ -1,7 +1,7 @@
 """Train a bundle of networks for several seeds at once, through `core.packed` and `core.training`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -20,7 +20,7 @@ from jclf.data.folds import holdout, units_of
 from jclf.errors import InputError
 from jclf.models.candidate import Context, History, Labels, grouped, history_of
 from jclf.models.examples import Examples, Shape, padded_batch
-from jclf.models.scaling import Scaling, scaling_for
+from jclf.models.scaling import Scaling, aligned_zeros, scaling_for
 
 if TYPE_CHECKING:
     from jclf.models.mlp import MLP
@@ -44,9 +44,7 @@ def bundles(candidates: Sequence[Any], shape: Shape) -> list[list[Any]]:
     for group in grouped(candidates, schedule):
         bundle: list[Any] = []
         for network in (n for same in grouped(group, lambda n: n.activation) for n in same):
-            if bundle and (
-                len(bundle) == BUNDLE_NETWORKS or _bytes([*bundle, network], shape) > BUNDLE_BYTES
-            ):
+            if bundle and (len(bundle) == BUNDLE_NETWORKS or _bytes([*bundle, network], shape) > BUNDLE_BYTES):
                 result.append(bundle)
                 bundle = []
             bundle.append(network)
@@ -97,33 +95,37 @@ class Trained:
         return np.asarray(packed.probabilities(self.pack, self.wide[seed], scaled)).transpose(1, 2, 0)
 
 
-def train_bundle(
-    bundle: Sequence["MLP"], examples: Examples, keys: PRNGKeyArray, context: Context
-) -> Trained:
+def train_bundle(bundle: Sequence["MLP"], examples: Examples, keys: PRNGKeyArray, context: Context) -> Trained:
     networks, mesh = [network.resolved(examples.shape) for network in bundle], context.mesh
     first, seeds = networks[0], len(keys)
     scaling = scaling_for(first.scale, examples)
-    scaled = examples.once(
-        ("scaled", first.scale),
-        lambda: scaling.apply(examples.x, shape=(examples.capacity, examples.shape.features)),
-    )
     stopping = first.validation_fraction if first.early_stopping else None
-    origin = (first.scale, first.class_weight, stopping)
-    rows = examples.once(("rows", origin), lambda: _rows(examples, scaled, first.class_weight, stopping))
+    as_bytes = examples.x.dtype == np.uint8 and 4 * (first.batch_size or examples.shape.rows) < examples.shape.rows
+
+    def prepare() -> np.ndarray:
+        if as_bytes:
+            padded = aligned_zeros((examples.capacity, examples.shape.features), np.uint8)
+            padded[: len(examples)] = examples.x
+            return padded
+        return scaling.apply(examples.x, shape=(examples.capacity, examples.shape.features))
+
+    x = examples.once(("x", first.scale, as_bytes), prepare)
+    origin = (first.scale, as_bytes, first.class_weight, stopping)
+    rows = examples.once(("rows", origin), lambda: _rows(examples, x, first.class_weight, stopping))
     batch_size = first.batch_size if first.batch_size and first.batch_size < rows.count else None
 
     activations = [resolve(network.activation) for network in networks]
     pack = packed.layout([n.widths for n in networks], activations, output_count(examples.shape.classes))
+    if as_bytes:
+        pack = replace(pack, byte_scaling=np.array(scaling, np.float32))
     starts = [packed.join(pack, [_initial(n, key, examples) for n in networks]) for key in keys]
 
     # Adam treats each weight separately, so its steps leave the span of the rows.
-    gram = first.solver in ("gd", "sgd") and not batch_size and not stopping and len(scaled) < scaled.shape[1]
-    params = [packed.to_gram(start, scaled) for start in starts] if gram else starts
+    gram = first.solver in ("gd", "sgd") and not (batch_size or stopping or as_bytes) and len(x) < x.shape[1]
+    params = [packed.to_gram(start, x) for start in starts] if gram else starts
 
     def place() -> tuple[Batch, Batch | None]:
-        return replicate(
-            (rows.train._replace(x=scaled @ scaled.T) if gram else rows.train, rows.validation), mesh
-        )
+        return replicate((rows.train._replace(x=x @ x.T) if gram else rows.train, rows.validation), mesh)
 
     def each(setting: Any, dtype: type = np.float32) -> np.ndarray:
         return np.array([setting(network) for network in networks], dtype)
@@ -153,16 +155,18 @@ def train_bundle(
 
     kept = [jax.tree.map(lambda leaf, seed=seed: leaf[seed], state.kept) for seed in range(seeds)]
     if gram:
-        kept = [packed.from_gram(wide, start, scaled) for wide, start in zip(kept, starts, strict=True)]
+        kept = [packed.from_gram(wide, start, x) for wide, start in zip(kept, starts, strict=True)]
     trained = Trained(pack, scaling, kept)
-    everything = scaled if gram or stopping else batch.x
-    weights = examples.weights(first.class_weight)
-    for seed in range(seeds):
-        answers = trained.probabilities(seed, everything)[:, : len(examples)]
-        histories = [history_of(state, seed, n, first.epochs, bool(stopping)) for n in range(len(networks))]
-        trained.train_predicted.append(answers.argmax(axis=2))
-        verdicts = zip(histories, answers, trained.train_predicted[-1], strict=True)
-        trained.histories.append([_judged(*verdict, examples.y, weights) for verdict in verdicts])
+    everything = x if gram or stopping else batch.x
+    y, weights = np.pad(examples.y, (0, len(x) - len(examples))), examples.weights(first.class_weight)
+    for seed, wide in enumerate(kept):
+        predicted, p_true = (
+            np.asarray(part)[:, : len(examples)] for part in packed.verdicts(pack, wide, everything, y)
+        )
+        histories = (history_of(state, seed, n, first.epochs, bool(stopping)) for n in range(len(networks)))
+        each_network = zip(histories, predicted, p_true, strict=True)
+        trained.histories.append([_judged(*network, examples.y, weights) for network in each_network])
+        trained.train_predicted.append(predicted)
     return trained
 
 
@@ -179,22 +183,18 @@ def _rows(examples: Examples, scaled: np.ndarray, class_weight: Any, stopping: f
 
     def part(rows: np.ndarray, share: float) -> Batch:
         room = max(len(rows), round(share * examples.capacity) + examples.shape.classes)
-        return padded_batch(
-            np.pad(scaled[rows], ((0, room - len(rows)), (0, 0))), examples.y[rows], weights[rows]
-        )
+        return padded_batch(np.pad(scaled[rows], ((0, room - len(rows)), (0, 0))), examples.y[rows], weights[rows])
 
     learn, watch = holdout(examples.y, units_of(examples.data), stopping, seed=0)
     return Rows(part(learn, 1 - stopping), part(watch, stopping), len(learn), weights[learn].sum())
 
 
-def _judged(
-    history: History, answers: np.ndarray, predicted: Labels, y: Labels, weights: np.ndarray
-) -> History:
+def _judged(history: History, predicted: Labels, p_true: np.ndarray, y: Labels, weights: np.ndarray) -> History:
     """A network has collapsed if it gives one class for every row and knows no more than the class shares."""
-    if history.status == "diverged" or not np.isfinite(answers.sum()):
+    if history.status == "diverged" or not np.isfinite(p_true.sum()):
         return history._replace(status="diverged")
     if np.any(predicted != predicted[0]):
         return history
     shares = np.bincount(y, weights) / weights.sum()
-    loss = -weights @ np.log(np.maximum(answers[np.arange(len(y)), y], 1e-30))
+    loss = -weights @ np.log(np.maximum(p_true, 1e-30))
     return history._replace(status="collapsed") if loss > -0.98 * weights @ np.log(shares[y]) else history

@@ -56,10 +56,7 @@ class Perceptron(Candidate):
         return Fit(scaling._asdict() | {"kernel": kernel[: train.x.shape[1]], "bias": bias}, history)
 
     def scores(self, params: Params, x: Encoded) -> Float[np.ndarray, "rows outputs"]:
-        return (
-            Scaling(params["centre"], params["stretch"]).apply(x, np.float64) @ params["kernel"]
-            + params["bias"]
-        )
+        return Scaling(params["centre"], params["stretch"]).apply(x, np.float64) @ params["kernel"] + params["bias"]
 
     def probabilities(self, params: Params, x: Encoded) -> Probabilities:
         scores = self.scores(params, x)

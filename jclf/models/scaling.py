@@ -18,9 +18,7 @@ class Scaling(NamedTuple):
     centre: Float[np.ndarray, " features"]
     stretch: Float[np.ndarray, " features"]
 
-    def apply(
-        self, x: Encoded, dtype: DTypeLike = np.float32, shape: tuple[int, int] | None = None
-    ) -> np.ndarray:
+    def apply(self, x: Encoded, dtype: DTypeLike = np.float32, shape: tuple[int, int] | None = None) -> np.ndarray:
         """Scale `x`, padding it with zeros to `shape`."""
         scaled = aligned_zeros(shape or x.shape, dtype)
         for rows in row_blocks(x):
@@ -43,10 +41,7 @@ def row_blocks(x: np.ndarray) -> Iterator[slice]:
 
 
 def column_means(x: Encoded, weights: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " features"]:
-    return (
-        np.asarray(sum(np.einsum("r,rf->f", weights[rows], x[rows]) for rows in row_blocks(x)))
-        / weights.sum()
-    )
+    return np.asarray(sum(np.einsum("r,rf->f", weights[rows], x[rows]) for rows in row_blocks(x))) / weights.sum()
 
 
 def fit_scaling(scale: str, train: Examples, x: Encoded, weights: Float[np.ndarray, " rows"]) -> Scaling:

@@ -47,13 +47,9 @@ def plot_images(
         left, top = 1.1 * (index % columns), pitch * (index // columns)
         low, high = (-np.abs(image).max(), np.abs(image).max()) if signed else (images.min(), images.max())
         shades = (image - float(low)) / (float(high) - float(low) or 1)
-        ax.imshow(
-            shades, "RdBu_r" if signed else "gray", vmin=0, vmax=1, extent=(left, left + 1, top + aspect, top)
-        )
+        ax.imshow(shades, "RdBu_r" if signed else "gray", vmin=0, vmax=1, extent=(left, left + 1, top + aspect, top))
         if len(captions):
-            ax.text(
-                left + 0.5, top + aspect + 0.03, plain(captions[index]), ha="center", va="top", fontsize=8
-            )
+            ax.text(left + 0.5, top + aspect + 0.03, plain(captions[index]), ha="center", va="top", fontsize=8)
     ax.set(xlim=(0, 1.1 * columns - 0.1), ylim=(rows * pitch, 0))
     ax.set_axis_off()
     return ax

@@ -111,9 +111,7 @@ def _picture(pixels: np.ndarray, data: Dataset) -> str:
 
     shades = (pixels - float(pixels.min())) / (float(np.ptp(pixels)) or 1)
     buffer = io.BytesIO()
-    Image.fromarray((255 * shades).astype(np.uint8).reshape(data.schema.image_shape or ())).save(
-        buffer, "PNG"
-    )
+    Image.fromarray((255 * shades).astype(np.uint8).reshape(data.schema.image_shape or ())).save(buffer, "PNG")
     return _data_uri("image/png", buffer)
 
 

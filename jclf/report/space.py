@@ -42,9 +42,7 @@ def plot_regions(model: Model, data: Dataset, ax: Axes | None = None, resolution
         _colours(len(model.classes)),
     )
     extent = (*_span(data.x[:, 0]), *_span(data.x[:, 1]))
-    plane = np.stack(
-        np.meshgrid(np.linspace(*extent[:2], resolution), np.linspace(*extent[2:], resolution)), -1
-    )
+    plane = np.stack(np.meshgrid(np.linspace(*extent[:2], resolution), np.linspace(*extent[2:], resolution)), -1)
     regions = np.searchsorted(model.classes, model.predict(_rows(data, plane.reshape(-1, 2))))
     picture = colours[regions].reshape(resolution, resolution, 3)
     ax.imshow(picture, extent=extent, origin="lower", aspect="auto", alpha=0.3)
@@ -52,9 +50,7 @@ def plot_regions(model: Model, data: Dataset, ax: Axes | None = None, resolution
     ax.scatter(*shown.x.T, s=5, c=colours[shown.y], linewidths=0)
     for code, centre in pd.DataFrame(data.x).groupby(data.y).median().iterrows():
         halo = [withStroke(linewidth=2.5, foreground="white")]
-        ax.text(
-            *centre, plain(data.classes[code], 24), ha="center", va="center", fontsize=8, path_effects=halo
-        )  # type: ignore[call-arg]
+        ax.text(*centre, plain(data.classes[code], 24), ha="center", va="center", fontsize=8, path_effects=halo)  # type: ignore[call-arg]
     ax.set(xlabel=plain(data.features[0]), ylabel=plain(data.features[1]))
     return ax
 
@@ -90,15 +86,11 @@ def plot_neighbours(model: Model, data: Dataset, query: Any, ax: Axes | None = N
 def _require_numeric(data: Dataset, count: int, plot: str) -> None:
     numeric = sum(column.levels is None for column in data.schema.columns)
     if (numeric, data.x.shape[1]) != (count, count):
-        raise InputError(
-            f"{plot} takes {count} numeric features, and the data has {numeric} of {data.x.shape[1]}."
-        )
+        raise InputError(f"{plot} takes {count} numeric features, and the data has {numeric} of {data.x.shape[1]}.")
 
 
 def _rows(data: Dataset, values: np.ndarray) -> Dataset:
-    return data.replace(
-        x=values, y=np.zeros(len(values), np.int32), row_names=np.arange(len(values)), test=None
-    )
+    return data.replace(x=values, y=np.zeros(len(values), np.int32), row_names=np.arange(len(values)), test=None)
 
 
 def _sample(data: Dataset) -> np.ndarray:
@@ -113,7 +105,6 @@ def _span(values: np.ndarray) -> tuple[float, float]:
 
 def _colours(count: int) -> np.ndarray:
     strong = [
-        colormaps[name](np.arange(10) * step)[:, :3]
-        for name, step in (("tab10", 1), ("tab20b", 2), ("Dark2", 1))
+        colormaps[name](np.arange(10) * step)[:, :3] for name, step in (("tab10", 1), ("tab20b", 2), ("Dark2", 1))
     ]
     return np.resize(np.concatenate(strong)[:28], (count, 3))

@@ -14,9 +14,9 @@ def ranking(results: Results, top: int = 8) -> pd.DataFrame:
 
     summary = chooser.summary()
     table = pd.DataFrame({"train error": summary.train_error[order.index]})
-    table[
-        f"{'held-out' if chooser is results and results.plan.data.test is None else 'validation'} {name}"
-    ] = order[metric]
+    table[f"{'held-out' if chooser is results and results.plan.data.test is None else 'validation'} {name}"] = order[
+        metric
+    ]
     if results.board.on_test:
         if chooser is results:
             table = table.iloc[:, :1]

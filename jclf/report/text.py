@@ -24,21 +24,16 @@ def to_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers are left alone."""
 
     def defused(value: Any) -> Any:
-        formula = (
-            isinstance(value, str) and len(value) > 1 and value.lstrip(" ").startswith(tuple("=+-@\t\r"))
-        )
+        formula = isinstance(value, str) and len(value) > 1 and value.lstrip(" ").startswith(tuple("=+-@\t\r"))
         return f"'{value}" if formula and not _NUMBER.fullmatch(value) else value
 
-    safe = table.apply(
-        lambda column: column if pd.api.types.is_numeric_dtype(column) else column.map(defused)
-    )
+    safe = table.apply(lambda column: column if pd.api.types.is_numeric_dtype(column) else column.map(defused))
     return safe.rename(columns=defused).to_csv(index=False, lineterminator="\n")
 
 
 def to_markdown(table: pd.DataFrame, digits: int = 3) -> str:
     header, *body = (
-        [re.sub(r"([\\|*_`<\[$~&])", r"\\\1", cell).replace("\n", " ") for cell in row]
-        for row in cells(table, digits)
+        [re.sub(r"([\\|*_`<\[$~&])", r"\\\1", cell).replace("\n", " ") for cell in row] for row in cells(table, digits)
     )
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *body))
 
@@ -59,9 +54,7 @@ def to_terminal(table: pd.DataFrame, digits: int = 3) -> str:
     rows, levels = cells(table, digits), table.index.nlevels
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = (
-        "  ".join(
-            cell.ljust(widths[i]) if i < levels else cell.rjust(widths[i]) for i, cell in enumerate(row)
-        )
+        "  ".join(cell.ljust(widths[i]) if i < levels else cell.rjust(widths[i]) for i, cell in enumerate(row))
         for row in rows
     )
     return "\n".join(line.rstrip() for line in lines)
@@ -74,13 +67,7 @@ def cells(table: pd.DataFrame, digits: int = 3) -> list[list[str]]:
         corner[-1] += f" / {table.columns.name}"
 
     def text(value: Any) -> str:
-        return (
-            ""
-            if pd.isna(value) is True
-            else f"{value:.{digits}f}"
-            if isinstance(value, float)
-            else str(value)
-        )
+        return "" if pd.isna(value) is True else f"{value:.{digits}f}" if isinstance(value, float) else str(value)
 
     rows = [[*corner, *map(str, table.columns)]]
     for index, *values in table.itertuples(name=None):

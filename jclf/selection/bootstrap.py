@@ -53,9 +53,7 @@ def plain(resamples: Resamples, candidate: int) -> Estimate:
     return _estimate(resamples.overall[candidate], resamples.drawn[:, candidate])
 
 
-def corrected(
-    choose_by: Resamples, score_by: Resamples, eligible: Int[np.ndarray, " candidates"]
-) -> Estimate:
+def corrected(choose_by: Resamples, score_by: Resamples, eligible: Int[np.ndarray, " candidates"]) -> Estimate:
     """For the best of `eligible`, where a tie goes to the first."""
     winners = eligible[choose_by.drawn[:, eligible].round(12).argmin(axis=1)]
     scores = score_by.left_out[np.arange(len(winners)), winners]
@@ -67,9 +65,7 @@ def difference(resamples: Resamples, a: int, b: int, by_seed: Float[np.ndarray, 
     """a − b on the same rows. `by_seed` holds that difference for each seed, whose luck counts as well."""
     gaps = resamples.drawn[:, a] - resamples.drawn[:, b]
     if (seeds := len(by_seed)) > 1:
-        gaps = gaps + by_seed.std(ddof=1) / np.sqrt(seeds) * np.random.default_rng(0).standard_t(
-            seeds - 1, len(gaps)
-        )
+        gaps = gaps + by_seed.std(ddof=1) / np.sqrt(seeds) * np.random.default_rng(0).standard_t(seeds - 1, len(gaps))
     return _estimate(resamples.overall[a] - resamples.overall[b], gaps)
 
 

@@ -43,13 +43,9 @@ def default_candidates(
     """Any part of the grid that is left empty is chosen from the data's size."""
     shape = Shape.of(data)
     small = is_small(shape)
-    ks = [
-        n for n in (range(1, 31) if small else (1, 3, 5, 10, 15, 20, 30, 50)) if n <= max(1, train_rows // 2)
-    ]
+    ks = [n for n in (range(1, 31) if small else (1, 3, 5, 10, 15, 20, 30, 50)) if n <= max(1, train_rows // 2)]
     grids = {
-        "logistic": lambda: grid(
-            Logistic, l2=[0.01, 0.1, 1, 10] if small else [0.1, 1, 10], class_weight=class_weight
-        ),
+        "logistic": lambda: grid(Logistic, l2=[0.01, 0.1, 1, 10] if small else [0.1, 1, 10], class_weight=class_weight),
         "knn": lambda: grid(KNN, weights=["uniform", "distance"], k=k or ks, class_weight=class_weight),
         "mlp": lambda: grid(
             MLP,

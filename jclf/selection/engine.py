@@ -47,9 +47,7 @@ class Plan:
 
     def key(self, candidate: Candidate, seed: int, split: int) -> RunKey:
         """A model that ignores its seed is trained once, and that run stands for every seed."""
-        return RunKey(
-            self.candidate_keys[candidate], seed if candidate.uses_seed else 0, self.split_keys[split]
-        )
+        return RunKey(self.candidate_keys[candidate], seed if candidate.uses_seed else 0, self.split_keys[split])
 
 
 class Order(NamedTuple):
@@ -79,10 +77,7 @@ def run_plan(plan: Plan, done: dict[RunKey, Run], save: Callable[[list[Run]], No
     # Hosts take turns through the list and pool their runs after each round. One host needs no rounds.
     count, lanes = jax.process_count(), hosts.agreed(len(meshes))
     size = len(orders) if count == 1 else count * lanes
-    rounds = [
-        orders[start : start + size][jax.process_index() :: count]
-        for start in range(0, len(orders), size or 1)
-    ]
+    rounds = [orders[start : start + size][jax.process_index() :: count] for start in range(0, len(orders), size or 1)]
     own = [order for mine in rounds for order in mine]
 
     bar = tqdm(
@@ -99,12 +94,8 @@ def run_plan(plan: Plan, done: dict[RunKey, Run], save: Callable[[list[Run]], No
     with bar, ThreadPoolExecutor(len(meshes)) as pool:
         try:
             for mine in rounds:
-                finished = (
-                    future.result() for future in as_completed([pool.submit(workers.run, o) for o in mine])
-                )
-                for runs in (
-                    finished if count == 1 else [hosts.pooled([run for job in finished for run in job])]
-                ):
+                finished = (future.result() for future in as_completed([pool.submit(workers.run, o) for o in mine]))
+                for runs in finished if count == 1 else [hosts.pooled([run for job in finished for run in job])]:
                     save(runs)
                     done.update((run.key, run) for run in runs)
         finally:
@@ -122,9 +113,7 @@ def _orders(plan: Plan, done: dict[RunKey, Run], width: int) -> Iterator[Order]:
             seeds = plan.seeds_on(split) if bundle[0].uses_seed else [0]
             for turn, start in enumerate(range(0, len(seeds), width)):
                 chunk = seeds[start : start + width]
-                missing = [
-                    (c, seed) for c in bundle for seed in chunk if plan.key(c, seed, split) not in done
-                ]
+                missing = [(c, seed) for c in bundle for seed in chunk if plan.key(c, seed, split) not in done]
                 if missing:
                     candidates, wanted = (list(dict.fromkeys(part)) for part in zip(*missing, strict=True))
                     orders.append((turn, Order(split, candidates, wanted)))
@@ -187,9 +176,7 @@ class _Workers:
             if index not in self.folds:
                 split, data = self.plan.splits[index], self.plan.data
                 train, held_out = Examples(data, split.train, self.capacity), split.held_out_of(data)
-                self.folds[index] = Fold(
-                    train, encode(train.encoding, held_out.x), held_out.y.astype(np.int16)
-                )
+                self.folds[index] = Fold(train, encode(train.encoding, held_out.x), held_out.y.astype(np.int16))
             return self.folds[index]
 
 

@@ -62,9 +62,7 @@ def data_findings(data: Dataset, splits: Sequence[Split]) -> Iterator[Finding]:
         yield _duplicates(data, copies, distinct, splits)
     if data.test is not None and (seen := np.count_nonzero(~unseen_test_rows(data))):
         effect = "The headline leaves them out." if seen < len(data.test) else "This is no test of new rows."
-        yield Finding(
-            "test_overlap", f"{seen:,} of the {len(data.test):,} test rows are also in training. {effect}"
-        )
+        yield Finding("test_overlap", f"{seen:,} of the {len(data.test):,} test rows are also in training. {effect}")
     yield from _rare_classes(data)
     if data.schema.image_shape is None:
         yield from _target_leaks(data, distinct)
@@ -76,11 +74,7 @@ def _duplicates(data: Dataset, copies: np.ndarray, distinct: np.ndarray, splits:
     repeat = np.setdiff1d(np.arange(len(data)), distinct)[0]
     original = np.argmax(copies == copies[repeat])
     cut = any(s.held_out is not None and np.isin(copies[s.held_out], copies[s.train]).any() for s in splits)
-    effect = (
-        "Some lie on both sides of a split, which flatters the error."
-        if cut
-        else "Copies were kept in one fold."
-    )
+    effect = "Some lie on both sides of a split, which flatters the error." if cut else "Copies were kept in one fold."
     return Finding(
         "duplicates",
         f"{len(data) - len(distinct):,} of the {len(data):,} rows repeat the features of an earlier one (row "
@@ -95,16 +89,10 @@ def _rare_classes(data: Dataset) -> Iterator[Finding]:
     parts = [f"{labels[index]!r} has {counted(rows[index], 'row')}" for index in np.flatnonzero(rare)]
     if data.groups is not None:
         groups = pd.Series(data.groups).groupby(data.y).nunique()
-        parts += [
-            f"{labels[index]!r} occurs in 1 group only"
-            for index in groups.index[groups == 1]
-            if not rare[index]
-        ]
+        parts += [f"{labels[index]!r} occurs in 1 group only" for index in groups.index[groups == 1] if not rare[index]]
     if parts:
         more = f", and {len(parts) - 6} more classes are as rare" if len(parts) > 6 else ""
-        yield Finding(
-            "rare_class", f"Class {', '.join(parts[:6])}{more}: too few to learn or to score reliably."
-        )
+        yield Finding("rare_class", f"Class {', '.join(parts[:6])}{more}: too few to learn or to score reliably.")
 
 
 def _target_leaks(data: Dataset, rows: np.ndarray) -> Iterator[Finding]:

@@ -26,9 +26,7 @@ def pooled(runs: Sequence[Run]) -> list[Run]:
     sizes = _gather(np.uint32(len(own)))
     room = 1 << int(sizes.max()).bit_length()  # few distinct shapes, so few compilations
     parts = _gather(np.pad(own, (0, room - len(own))))
-    files = (
-        dict(np.load(io.BytesIO(part[:size].tobytes()))) for part, size in zip(parts, sizes, strict=True)
-    )
+    files = (dict(np.load(io.BytesIO(part[:size].tobytes()))) for part, size in zip(parts, sizes, strict=True))
     return [run for arrays in files for run in records.from_arrays(arrays)]
 
 

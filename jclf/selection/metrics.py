@@ -55,9 +55,7 @@ def run_scores(run: Run) -> dict[str, Any]:
     }
 
 
-def confusion_table(
-    truth: Any, predicted: Any, classes: Sequence[Any] | np.ndarray | None = None
-) -> pd.DataFrame:
+def confusion_table(truth: Any, predicted: Any, classes: Sequence[Any] | np.ndarray | None = None) -> pd.DataFrame:
     """Counts with the true class down the side and the predicted class across the top."""
     truth, predicted = np.asarray(truth), np.asarray(predicted)
     if truth.shape != predicted.shape:
@@ -79,9 +77,7 @@ def roc_auc(is_positive: np.ndarray, scores: Float[np.ndarray, " rows"]) -> floa
     return float((ranks[is_positive].sum() - positives * (positives + 1) / 2) / (positives * negatives))
 
 
-def class_table(
-    truth: Labels, predicted: Labels, probabilities: Probabilities, classes: np.ndarray
-) -> pd.DataFrame:
+def class_table(truth: Labels, predicted: Labels, probabilities: Probabilities, classes: np.ndarray) -> pd.DataFrame:
     """Rows, precision, recall and one-against-the-rest ROC AUC of each class."""
     counts = confusion_table(classes[truth], classes[predicted], classes)
     right, rows = np.diag(counts), counts.sum(axis=1)

@@ -144,6 +144,4 @@ def fit(data: Dataset, candidate: Candidate, *, seed: int = 0) -> Model:
 
 def require_dataset(data: Any) -> None:
     if not isinstance(data, Dataset):
-        raise InputError(
-            f"Expected data from jclf.load(...) or jclf.Dataset(x, y), not {type(data).__name__}."
-        )
+        raise InputError(f"Expected data from jclf.load(...) or jclf.Dataset(x, y), not {type(data).__name__}.")

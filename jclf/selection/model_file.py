@@ -39,18 +39,14 @@ def load_model(path: str | os.PathLike[str], *, activation: Callable | None = No
     except InputError:
         raise
     except Exception as error:
-        raise InputError(
-            f"{file} is damaged, or is not a jclf model ({type(error).__name__}: {error})."
-        ) from error
+        raise InputError(f"{file} is damaged, or is not a jclf model ({type(error).__name__}: {error}).") from error
     return model
 
 
 def _restore(arrays: Mapping[str, np.ndarray], file: Path, activation: Callable | None) -> Model:
     about = read_json_array(arrays["model"])
     if about["format"] > FORMAT:
-        raise InputError(
-            f"{file} has format {about['format']}, and this jclf reads up to {FORMAT}. Upgrade jclf."
-        )
+        raise InputError(f"{file} has format {about['format']}, and this jclf reads up to {FORMAT}. Upgrade jclf.")
     return Model(
         candidate=_candidate(about["candidate"], file, activation),
         params={name: arrays[f"params.{name}"] for name in about["params"]},
@@ -64,17 +60,13 @@ def _restore(arrays: Mapping[str, np.ndarray], file: Path, activation: Callable 
 def _candidate(saved: dict[str, Any], file: Path, activation: Callable | None) -> Candidate:
     kinds = {kind.__name__: kind for kind in _kinds(Candidate)}
     if saved["kind"] not in kinds:
-        raise InputError(
-            f"{file} holds a model of kind {saved['kind']!r}. Import that class before loading it."
-        )
+        raise InputError(f"{file} holds a model of kind {saved['kind']!r}. Import that class before loading it.")
     kind, settings = kinds[saved["kind"]], saved["settings"]
     if not isinstance(function := settings.get("activation"), dict):
         return kind(**settings)
     candidate = kind(**settings | {"activation": activation}) if activation else None
     if candidate is None or candidate.to_json()["settings"]["activation"]["digest"] != function["digest"]:
-        raise InputError(
-            f"{file} was trained with the function {function['function']!r}. Pass it as activation=."
-        )
+        raise InputError(f"{file} was trained with the function {function['function']!r}. Pass it as activation=.")
     return candidate
 
 

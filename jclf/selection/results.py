@@ -65,9 +65,7 @@ class Results:
                     where["held_out_rows"] = len(self.records[key].truth)
                     rows.append(where | scores[key] | {"kind": type(candidate).__name__})
         runs = pd.DataFrame(rows).rename(columns={"epochs": "epochs_run"})
-        columns = pd.DataFrame(settings, dtype=object, index=list(self.labels.values())).apply(
-            views.tidy_column
-        )
+        columns = pd.DataFrame(settings, dtype=object, index=list(self.labels.values())).apply(views.tidy_column)
         return runs.join(columns, on="model")
 
     def summary(self) -> pd.DataFrame:
@@ -160,9 +158,7 @@ class Results:
 
     def difference(self, a: Which, b: Which = None) -> Estimate:
         """a's score minus b's on the same held-out rows, with a 95% interval over rows and seeds."""
-        return self.board.difference(
-            self.metric, *(self.plan.candidates.index(self.candidate(c)) for c in (a, b))
-        )
+        return self.board.difference(self.metric, *(self.plan.candidates.index(self.candidate(c)) for c in (a, b)))
 
     def compare(self) -> pd.DataFrame:
         """The candidates against the winner, best first. `tied` ones cannot be told apart from it."""
@@ -218,17 +214,13 @@ class Results:
     def _held_out(self, model: Which, seed: int | None) -> list[np.ndarray]:
         seed, candidate = self.plan.seeds[0] if seed is None else seed, self.candidate(model)
         picked = [
-            (c[2], run)
-            for c, run in zip(self.board.cells, self.board.runs_of(candidate), strict=True)
-            if c[0] == seed
+            (c[2], run) for c, run in zip(self.board.cells, self.board.runs_of(candidate), strict=True) if c[0] == seed
         ]
         if not picked:
             raise InputError(f"Seed {seed} is not in this sweep, whose seeds are {self.plan.seeds}.")
         if any(run.history.status == "diverged" for _, run in picked):
             raise InputError(f"{candidate} diverged with seed {seed}, so it has no predictions.")
-        parts = zip(
-            *((rows, run.truth, run.predicted, run.probabilities) for rows, run in picked), strict=True
-        )
+        parts = zip(*((rows, run.truth, run.predicted, run.probabilities) for rows, run in picked), strict=True)
         return [np.concatenate(part) for part in parts]
 
     def _display(self) -> tuple[list[str], pd.DataFrame]:
@@ -237,9 +229,7 @@ class Results:
         if "best" in vars(self) or (self.plan.data.test is None and not self.summary().failed.all()):
             lines += [str(self.best), *map(str, self.findings)]
         elif self.plan.data.test is not None:
-            lines.append(
-                "Use .best for a winner that is chosen on validation rows and scored on the test set."
-            )
+            lines.append("Use .best for a winner that is chosen on validation rows and scored on the test set.")
         return lines, self.summary().head(15)
 
     def __repr__(self) -> str:
@@ -248,7 +238,5 @@ class Results:
 
     def _repr_html_(self) -> str:
         lines, table = self._display()
-        body = "".join(f"<p>{escape(line)}</p>" for line in lines) + table.to_html(
-            float_format="{:.4f}".format
-        )
+        body = "".join(f"<p>{escape(line)}</p>" for line in lines) + table.to_html(float_format="{:.4f}".format)
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

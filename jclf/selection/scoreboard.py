@@ -33,9 +33,7 @@ class Scoreboard:
             if split.share == 1
             for seed in plan.seeds_on(index)
         ]
-        self.times = np.bincount(
-            np.concatenate([rows for *_, rows in self.cells]), minlength=len(self.scored)
-        )
+        self.times = np.bincount(np.concatenate([rows for *_, rows in self.cells]), minlength=len(self.scored))
         unseen = unseen_test_rows(plan.data) if self.on_test else np.array(True)
         self.rows = np.flatnonzero((self.times > 0) & (unseen | ~unseen.any()))
         self._resamples: dict[str, tuple[Resamples, np.ndarray]] = {}

@@ -46,9 +46,7 @@ class Store:
         try:
             self._lock.acquire()
         except Timeout:
-            raise InputError(
-                f"Another sweep is writing to {self.folder}. Wait, or use another folder."
-            ) from None
+            raise InputError(f"Another sweep is writing to {self.folder}. Wait, or use another folder.") from None
         try:
             self._adopt()
         except BaseException:
@@ -89,12 +87,8 @@ class Store:
         for name in names:
             path = self.folder / name
             ours = self.manifest["outputs"].get(name, [])
-            if path.is_symlink() or (
-                path.exists() and not (path.is_file() and _sha(path.read_bytes()) in ours)
-            ):
-                raise InputError(
-                    f"{path} was not written by jclf, or was edited. Move it, or use another folder."
-                )
+            if path.is_symlink() or (path.exists() and not (path.is_file() and _sha(path.read_bytes()) in ours)):
+                raise InputError(f"{path} was not written by jclf, or was edited. Move it, or use another folder.")
 
     def write(self, name: str, content: bytes) -> None:
         self.claim(name)
@@ -145,9 +139,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is missing or damaged, so {folder} cannot be read as a sweep.") from error
     if newer:
-        raise InputError(
-            f"{folder} has format {manifest['format']}, and this jclf reads {FORMAT}. Upgrade jclf."
-        )
+        raise InputError(f"{folder} has format {manifest['format']}, and this jclf reads {FORMAT}. Upgrade jclf.")
     return manifest
 
 
@@ -155,9 +147,7 @@ def data_digest(data: Dataset) -> str:
     columns = [[column.name, column.levels] for column in data.schema.columns]
     test = (None,) if data.test is None else (data.test.x, data.test.y)
     shape = data.schema.image_shape
-    return records.digest(
-        data.x, data.y, data.groups, data.weights, data.classes.tolist(), columns, shape, *test
-    )
+    return records.digest(data.x, data.y, data.groups, data.weights, data.classes.tolist(), columns, shape, *test)
 
 
 def _sha(content: bytes) -> str:

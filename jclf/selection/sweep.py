@@ -60,17 +60,13 @@ def sweep(
     splits = make_splits(data, cv)
     if len(train_sizes):
         splits = with_train_sizes(data, splits, train_sizes)
-    train_rows = min(
-        len(s.train) if data.weights is None else np.count_nonzero(data.weights[s.train]) for s in splits
-    )
+    train_rows = min(len(s.train) if data.weights is None else np.count_nonzero(data.weights[s.train]) for s in splits)
     if candidates is None:
         candidates = default_candidates(data, int(train_rows))
     plan = Plan(data, _candidate_list(candidates), _seed_list(seeds), splits, paired, score_train)
     _check(plan, int(train_rows))
 
-    store = (
-        None if out is None or not hosts.is_writer() else out if isinstance(out, Store) else Store(out, data)
-    )
+    store = None if out is None or not hosts.is_writer() else out if isinstance(out, Store) else Store(out, data)
     with store or contextlib.nullcontext():
         wanted = set(plan.candidate_keys.values())
         saved = [
@@ -81,9 +77,7 @@ def sweep(
         ]
         done = {run.key: run for run in hosts.pooled(saved)}
         run_plan(plan, done, store.add if store else lambda _: None, progress)
-    again = partial(
-        sweep, data, seeds=plan.seeds, metric=metric, out=store, score_train=score_train, progress=progress
-    )
+    again = partial(sweep, data, seeds=plan.seeds, metric=metric, out=store, score_train=score_train, progress=progress)
     return Results(plan, done, metric, again)
 
 
@@ -101,13 +95,9 @@ def _candidate_list(candidates: Any) -> list[Candidate]:
 def _seed_list(seeds: Any) -> list[int]:
     if isinstance(seeds, numbers.Integral) and int(seeds) > MAX_RUNS:
         raise InputError(f"{seeds:,} seeds are over the limit of {MAX_RUNS:,} runs. Use fewer.")
-    given = list(
-        range(seeds) if isinstance(seeds, numbers.Integral) else seeds if isinstance(seeds, Iterable) else ()
-    )
+    given = list(range(seeds) if isinstance(seeds, numbers.Integral) else seeds if isinstance(seeds, Iterable) else ())
     if not given or not all(isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**31 for seed in given):
-        raise InputError(
-            f"seeds must be a count of at least 1, or whole numbers from 0 to 2³¹ − 1, not {seeds!r}."
-        )
+        raise InputError(f"seeds must be a count of at least 1, or whole numbers from 0 to 2³¹ − 1, not {seeds!r}.")
     return list(dict.fromkeys(map(int, given)))
 
 
@@ -120,22 +110,14 @@ def _check(plan: Plan, train_rows: int) -> None:
         len(plan.seeds_on(0)),
         "Use fewer candidates, seeds or folds, or sweep the grid in parts.",
     )
-    if (runs := len(plan.candidates) * seeds * len(plan.splits)) > MAX_RUNS or len(
-        plan.candidates
-    ) > MAX_GRID:
+    if (runs := len(plan.candidates) * seeds * len(plan.splits)) > MAX_RUNS or len(plan.candidates) > MAX_GRID:
         raise InputError(
             f"The sweep has {len(plan.candidates):,} candidates and {runs:,} runs, and the limits are "
             f"{MAX_GRID:,} and {MAX_RUNS:,}. {way_out}"
         )
-    held_out = sum(
-        len(data.test or () if split.held_out is None else split.held_out) for split in plan.splits
-    )
-    kept = (
-        held_out * shape.classes * sum(seeds if candidate.uses_seed else 1 for candidate in plan.candidates)
-    )
+    held_out = sum(len(data.test or () if split.held_out is None else split.held_out) for split in plan.splits)
+    kept = held_out * shape.classes * sum(seeds if candidate.uses_seed else 1 for candidate in plan.candidates)
     if kept > MAX_PREDICTIONS:
-        raise InputError(
-            f"The sweep keeps {kept:,} probabilities, and the limit is {MAX_PREDICTIONS:,}. {way_out}"
-        )
+        raise InputError(f"The sweep keeps {kept:,} probabilities, and the limit is {MAX_PREDICTIONS:,}. {way_out}")
     for candidate in plan.candidates:
         candidate.check(shape, train_rows)

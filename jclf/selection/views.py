@@ -26,14 +26,10 @@ def tidy_column(values: pd.Series) -> pd.Series:
 def summary(runs: pd.DataFrame, metric: str, sizes: Mapping[str, float]) -> pd.DataFrame:
     scores = runs[["train_error", *METRICS]]
     # Weighting by rows makes the error the share of all held-out rows, however uneven the folds.
-    totals, rows = (
-        part.mul(runs.held_out_rows, axis=0).groupby(runs.model).sum() for part in (scores, scores.notna())
-    )
+    totals, rows = (part.mul(runs.held_out_rows, axis=0).groupby(runs.model).sum() for part in (scores, scores.notna()))
     table = totals / rows
     table.insert(2, "seed_sd", runs.groupby(["model", "seed"]).error.mean().groupby("model").std())
-    table = table.assign(
-        runs=runs.model.value_counts(), failed=runs.status.isin(FAILED).groupby(runs.model).sum()
-    )
+    table = table.assign(runs=runs.model.value_counts(), failed=runs.status.isin(FAILED).groupby(runs.model).sum())
     diverged = (runs.status == "diverged").groupby(runs.model).any()
     return table.iloc[np.lexsort((table.index.map(sizes), table[metric].round(12), diverged))]
 
@@ -57,24 +53,18 @@ def validation_curve(runs: pd.DataFrame, labels: Mapping[Candidate, str], settin
         """Its kind, and the other settings that differ within that kind."""
         kin = [other.settings for other in having.values() if type(other) is type(candidate)]
         own = {name: value for name, value in candidate.settings.items() if name != setting}
-        varied = [
-            f"{name}={show(value)}" for name, value in own.items() if any(k[name] != value for k in kin)
-        ]
+        varied = [f"{name}={show(value)}" for name, value in own.items() if any(k[name] != value for k in kin)]
         return ", ".join([type(candidate).__name__, *varied])
 
     runs = runs[runs.model.isin(having)]
-    runs = runs.assign(
-        series=runs.model.map({label: series(candidate) for label, candidate in having.items()})
-    )
+    runs = runs.assign(series=runs.model.map({label: series(candidate) for label, candidate in having.items()}))
     return runs.groupby(["series", setting], sort=False, dropna=False).agg(**BANDS).reset_index()
 
 
 def learning_curve(runs: pd.DataFrame, shares: Sequence[float]) -> pd.DataFrame:
     if len(set(shares)) == 1:
         raise InputError("A learning curve needs a sweep with train_sizes, such as [0.1, 0.25, 0.5].")
-    runs = runs.assign(series=runs.model, share=np.array(shares)[runs.split]).sort_values(
-        "share", kind="stable"
-    )
+    runs = runs.assign(series=runs.model, share=np.array(shares)[runs.split]).sort_values("share", kind="stable")
     curve = runs.groupby(["series", "share"], sort=False).agg(train_rows=("train_rows", "mean"), **BANDS)
     return curve.reset_index().drop(columns="share")
 

@@ -30,7 +30,11 @@ def float64():
 
 def setting(depth, classes):
     rng = np.random.default_rng(0)
-    batch = Batch(rng.normal(size=(ROWS, FEATURES)), rng.integers(classes, size=ROWS, dtype=np.int32), rng.dirichlet(np.ones(ROWS)))
+    batch = Batch(
+        rng.normal(size=(ROWS, FEATURES)),
+        rng.integers(classes, size=ROWS, dtype=np.int32),
+        rng.dirichlet(np.ones(ROWS)),
+    )
     sizes = [(FEATURES, *hidden, output_count(classes)) for hidden in HIDDEN[depth]]
     networks = [initial_layers(jax.random.key(7), s, f) for s, f in zip(sizes, ACTIVATIONS, strict=True)]
     networks = jax.tree.map(lambda leaf: leaf.astype(float), networks)
@@ -42,7 +46,9 @@ def task_for(objective, params, batch, solver, batch_size, which=slice(None), ep
     rates = RATES[which]
     never = np.full(len(rates), training.NEVER, np.int32)
     members = members_of(params, owners)
-    return training.Task(objective, members, batch, None, ROWS, epochs, rates, PENALTIES[which], 0 * rates, never, solver, batch_size)
+    return training.Task(
+        objective, members, batch, None, ROWS, epochs, rates, PENALTIES[which], 0 * rates, never, solver, batch_size
+    )
 
 
 def trained(task, params, seeds=(0,)):

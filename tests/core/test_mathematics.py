@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from jclf.core import backprop, distances, logistic, losses
 from jclf.core.activations import ACTIVATIONS, resolve
 from jclf.core.losses import Batch
-from jclf.core.shuffle import shuffled
+from jclf.core.shuffle import secrets_of, shuffled
 
 Z = np.linspace(-6, 6, 40)
 SMOOTH = ["logistic", "arctan", "gaussian", "tanh"]
@@ -75,7 +75,9 @@ def test_backpropagation_matches_finite_differences(activation, classes):
     loss = jax.jit(jax.vmap(lambda w: backprop.loss(unflatten(w), resolve(activation), batch, 0.3)))
     steps = 1e-6 * np.eye(len(flat))
     slopes = (loss(flat[None] + steps) - loss(flat[None] - steps)) / 2e-6
-    np.testing.assert_allclose(ravel_pytree(backprop.gradient(layers, resolve(activation), batch, 0.3))[0], slopes, atol=1e-7)
+    np.testing.assert_allclose(
+        ravel_pytree(backprop.gradient(layers, resolve(activation), batch, 0.3))[0], slopes, atol=1e-7
+    )
 
 
 def test_backpropagation_calls_no_autodiff(monkeypatch):
@@ -104,13 +106,17 @@ def test_plain_distances_match_scipy(distance, name):
 
 @pytest.mark.parametrize("rows", [1, 2, 7, 100, 1023, 60_000])
 def test_shuffling_is_a_permutation_whatever_the_padding(rows):
-    order = shuffled(jax.random.key(1), jnp.int32(rows), 60_000)[:rows]
+    order = shuffled(secrets_of(jax.random.key(1)), jnp.int32(0), jnp.int32(rows), 60_000)[:rows]
     assert sorted(order.tolist()) == list(range(rows))
-    np.testing.assert_array_equal(shuffled(jax.random.key(1), jnp.int32(rows), 61_000)[:rows], order)
+    np.testing.assert_array_equal(
+        shuffled(secrets_of(jax.random.key(1)), jnp.int32(0), jnp.int32(rows), 61_000)[:rows], order
+    )
 
 
-def test_shuffling_is_uniform_and_breaks_up_neighbours():
-    keys = jax.random.split(jax.random.key(0), 4000)
-    orders = np.asarray(jax.vmap(lambda key: shuffled(key, jnp.int32(50), 50))(keys))
+@pytest.mark.parametrize("varied", ["seed", "epoch"])
+def test_shuffling_is_uniform_and_breaks_up_neighbours(varied):
+    seeds, epochs = (jnp.arange(4000) * (varied == name) for name in ("seed", "epoch"))
+    order = jax.vmap(lambda seed, epoch: shuffled(secrets_of(jax.random.key(seed)), epoch, jnp.int32(50), 50))
+    orders = np.asarray(order(seeds, epochs))
     assert stats.chisquare(np.bincount(orders[:, 0])).pvalue > 0.001
     assert stats.chisquare(np.bincount((orders[:, 1] - orders[:, 0]) % 50)[1:]).pvalue > 0.001

@@ -37,7 +37,9 @@ def brute_force(points, queries, k, stretch, power):
 
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=12)
-@given(seed=st.integers(0, 999), features=st.sampled_from([2, 40]), power=st.sampled_from([1, 2]), stretched=st.booleans())
+@given(
+    seed=st.integers(0, 999), features=st.sampled_from([2, 40]), power=st.sampled_from([1, 2]), stretched=st.booleans()
+)
 def test_neighbours_are_those_of_a_float64_brute_force(kind, seed, features, power, stretched):
     rng = np.random.default_rng(seed)
     queries, points = np.split(KINDS[kind](rng, (730, features)), [30])

@@ -154,9 +154,7 @@ def test_the_bayes_rule_attains_the_stated_accuracy_on_metals():
     conductivities = np.array([[metal.conductivity] for metal in simulated.METALS])
     likelihoods = density_likelihoods(data.x[:, 0], 0.5) * norm.pdf(data.x[:, 1], conductivities)
     assert (data.features, len(data.classes)) == (("density", "conductivity"), 27)
-    assert np.mean(likelihoods.argmax(0) == data.y) == pytest.approx(
-        simulated.metals_bayes_accuracy(), abs=0.003
-    )
+    assert np.mean(likelihoods.argmax(0) == data.y) == pytest.approx(simulated.metals_bayes_accuracy(), abs=0.003)
 
 
 def test_the_bayes_rule_attains_the_stated_accuracy_on_waste():

@@ -37,9 +37,7 @@ def mangled(draw, content, reach=None):
     position = draw(st.integers(0, (reach or len(content)) - 1))
     if draw(st.booleans()):
         return content[: draw(st.integers(0, len(content) - 1))]
-    return (
-        content[:position] + bytes([content[position] ^ draw(st.integers(1, 255))]) + content[position + 1 :]
-    )
+    return content[:position] + bytes([content[position] ^ draw(st.integers(1, 255))]) + content[position + 1 :]
 
 
 def test_idx_files_alone_or_as_a_folder(tmp_path):
@@ -86,9 +84,7 @@ def test_a_mangled_npz_file_is_refused_unless_its_values_are_intact(scratch, con
 
 def test_npz_by_the_usual_names_and_never_by_pickle(tmp_path):
     path = tmp_path / "set.npz"
-    path.write_bytes(
-        npz(X_train=IMAGES, y_train=[0, 1, 0, 1], X_test=IMAGES[:1], y_test=[1], who=[5, 5, 6, 6])
-    )
+    path.write_bytes(npz(X_train=IMAGES, y_train=[0, 1, 0, 1], X_test=IMAGES[:1], y_test=[1], who=[5, 5, 6, 6]))
     data = load(path, groups="who")
     assert (len(data), data.test.y.tolist(), data.groups.tolist()) == (4, [1], [0, 0, 1, 1])
     path.write_bytes(npz(x=IMAGES, y=np.array(["a", "b", "a", "b"], dtype=object)))

@@ -14,9 +14,7 @@ PICTURE = (np.arange(24).reshape(4, 6) * 10).astype(np.uint8)
 def put(tmp_path):
     def write(name, pixels=PICTURE, **options):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(
-            tmp_path / name, **options
-        )
+        (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(tmp_path / name, **options)
         return tmp_path / name
 
     return write

@@ -54,7 +54,9 @@ def test_a_query_on_a_training_row_takes_its_label_under_distance_weights():
     assert fitted([0, 1, 1.1], ["a", "b", "b"], 3, weights="distance").predict_proba([0]).tolist() == [[1, 0]]
 
 
-@pytest.mark.parametrize(("scale", "scaler"), [("standard", StandardScaler), ("minmax", MinMaxScaler), ("none", FunctionTransformer)])
+@pytest.mark.parametrize(
+    ("scale", "scaler"), [("standard", StandardScaler), ("minmax", MinMaxScaler), ("none", FunctionTransformer)]
+)
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 def test_vote_shares_and_neighbours_are_scikit_learns(scale, scaler, weights, metric):
@@ -83,7 +85,9 @@ def test_one_search_per_split_serves_the_whole_grid(iris, monkeypatch):
     results = jclf.sweep(iris, candidates, cv=3, seeds=2, score_train=False)
     assert len(searches) == 3
     for candidate in candidates:
-        alone = [jclf.fit(iris.subset(s.train), candidate).predict(iris.subset(s.held_out)) for s in results.plan.splits]
+        alone = [
+            jclf.fit(iris.subset(s.train), candidate).predict(iris.subset(s.held_out)) for s in results.plan.splits
+        ]
         np.testing.assert_array_equal(results.predictions(candidate).predicted, np.concatenate(alone))
 
 
@@ -109,7 +113,9 @@ def test_the_posts_figures_on_its_authors_files(real_data):
     model = jclf.fit(train, jclf.KNN(20, scale="minmax"))
     density, conductivity = sorted(train.features, key=lambda name: "dens" not in name.lower())
     shares = model.predict_proba(pd.DataFrame({density: [18.5, 8.4, 7.5], conductivity: [43, 9.26, 5.8]}))
-    assert [{label.lower(): share for label, share in zip(model.classes, row, strict=True) if share} for row in shares] == [
+    assert [
+        {label.lower(): share for label, share in zip(model.classes, row, strict=True) if share} for row in shares
+    ] == [
         {"gold": 1},
         {"iron": 0.7, "bronze": 0.2, "tin": 0.1},
         {"vanadium": 0.7, "tin": 0.25, "iron": 0.05},

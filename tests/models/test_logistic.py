@@ -30,14 +30,18 @@ def test_pima_has_the_estimates_of_glm(real_data):
 
 def test_the_summary_is_rs_with_categories_and_weights(rscript, tmp_path):
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"dose": rng.normal(500, 80, 300), "site": rng.choice(list("abc"), 300), "w": rng.integers(1, 4, 300)})
+    frame = pd.DataFrame(
+        {"dose": rng.normal(500, 80, 300), "site": rng.choice(list("abc"), 300), "w": rng.integers(1, 4, 300)}
+    )
     frame["y"] = (rng.random(300) < expit((frame.dose - 500) / 80 + (frame.site == "c"))).astype(int)
     frame.to_csv(tmp_path / "d.csv", index=False)
     theirs = rscript(f"""
         m <- glm(y ~ dose + site, binomial, read.csv("{tmp_path / "d.csv"}"), weights=w, control=list(epsilon=1e-14))
         cat(t(cbind(coef(summary(m)), confint.default(m))[c(2, 3, 4, 1), ]), m$deviance, m$null.deviance)""")
     ours = jclf.fit(jclf.Dataset(frame, "y", weights="w"), PLAIN).summary()
-    np.testing.assert_allclose([*ours.table.iloc[:, :6].to_numpy().ravel(), ours.deviance, ours.null_deviance], theirs, rtol=1e-6)
+    np.testing.assert_allclose(
+        [*ours.table.iloc[:, :6].to_numpy().ravel(), ours.deviance, ours.null_deviance], theirs, rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize(
@@ -76,7 +80,9 @@ def test_many_classes_reach_scikit_learns_objective(rows):
     model = jclf.fit(jclf.Dataset(x / 16, y), jclf.Logistic(scale="none"))
     theirs = LogisticRegression(tol=1e-10, max_iter=5000).fit(x / 16, y)
     ours = log_loss(y, model.predict_proba(x / 16)) + (model.coefficients()[:-1] ** 2).sum(axis=None) / 2 / rows
-    assert ours == pytest.approx(log_loss(y, theirs.predict_proba(x / 16)) + (theirs.coef_**2).sum() / 2 / rows, abs=2e-5)
+    assert ours == pytest.approx(
+        log_loss(y, theirs.predict_proba(x / 16)) + (theirs.coef_**2).sum() / 2 / rows, abs=2e-5
+    )
 
 
 def test_a_polynomial_score_comes_back_in_the_users_units():
@@ -84,7 +90,9 @@ def test_a_polynomial_score_comes_back_in_the_users_units():
     x = rng.normal([5, -20], [1, 4], (400, 2))
     y = rng.random(400) < expit((x[:, 0] - 5) ** 2 - 1 + (x[:, 0] - 5) * (x[:, 1] + 20) / 4)
     ours = jclf.fit(jclf.Dataset(x, y), jclf.Logistic(l2=0, degree=2)).coefficients().iloc[:, 0]
-    theirs = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(PolynomialFeatures(2, include_bias=False).fit_transform(x), y)
+    theirs = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(
+        PolynomialFeatures(2, include_bias=False).fit_transform(x), y
+    )
     assert ours.index.tolist() == ["x0", "x1", "x0^2", "x0 * x1", "x1^2", "(intercept)"]
     np.testing.assert_allclose(ours, [*theirs.coef_[0], *theirs.intercept_], rtol=1e-6)
 

@@ -10,6 +10,7 @@ from jclf.core import backprop
 from jclf.core.activations import resolve
 from jclf.core.initial import initial_layers
 from jclf.core.losses import Batch
+from jclf.core.shuffle import secrets_of, shuffled
 
 
 def on_itself(x, y):
@@ -48,7 +49,9 @@ def test_early_stopping_returns_the_weights_of_the_lowest_validation_loss():
     best = int(stopped.loss_curve.validation_loss.idxmin())
     assert stopped.status == "converged"
     assert best < stopped.history.epochs < 500
-    np.testing.assert_array_equal(stopped.params["kernel0"], jclf.fit(data, jclf.MLP(**settings, epochs=best)).params["kernel0"])
+    np.testing.assert_array_equal(
+        stopped.params["kernel0"], jclf.fit(data, jclf.MLP(**settings, epochs=best)).params["kernel0"]
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*collapsed")
@@ -97,7 +100,17 @@ def test_a_network_that_gives_one_class_has_collapsed(iris):
 @pytest.mark.parametrize("shape", [(30, 4), (12, 40)], ids=["dense", "gram"])
 def test_the_papers_raw_settings_are_plain_descent_on_the_summed_error(shape):
     x, y = np.random.default_rng(0).random(shape), np.arange(shape[0]) % 3
-    raw = jclf.MLP(3, solver="gd", learning_rate=0.01, epochs=200, l2=0, reduction="sum", init_range=0.5, scale="none", patience=None)
+    raw = jclf.MLP(
+        3,
+        solver="gd",
+        learning_rate=0.01,
+        epochs=200,
+        l2=0,
+        reduction="sum",
+        init_range=0.5,
+        scale="none",
+        patience=None,
+    )
     layers = initial_layers(jax.random.key(4), (shape[1], 3, 3), resolve("logistic"), 0.5)
     assert 0.4 < np.abs(layers[0].kernel).max() <= 0.5
     slope = jax.jit(jax.grad(lambda w: backprop.loss(w, resolve("logistic"), Batch(x, y, jnp.ones(len(y))), 0)))
@@ -112,7 +125,9 @@ def test_a_trained_network_is_an_ordinary_flax_module(iris):
     assert isinstance(module, nn.Module)
     fresh = module.init(jax.random.key(0), model.scaled(iris))
     assert jax.tree.map(np.shape, fresh) == jax.tree.map(np.shape, variables)
-    np.testing.assert_allclose(jax.nn.softmax(module.apply(variables, model.scaled(iris))), model.predict_proba(iris), atol=1e-6)
+    np.testing.assert_allclose(
+        jax.nn.softmax(module.apply(variables, model.scaled(iris))), model.predict_proba(iris), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -141,14 +156,15 @@ def test_the_perceptron_stops_on_separable_classes_and_not_on_xor():
     model = jclf.fit(jclf.Dataset(x, x @ [1, -2, 0.5] > 0.3), jclf.Perceptron())
     assert model.status == "converged"
     np.testing.assert_array_equal(model.predict(x), x @ [1, -2, 0.5] > 0.3)
-    assert jclf.fit(jclf.Dataset([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]), jclf.Perceptron()).status == "out_of_steps"
+    assert (
+        jclf.fit(jclf.Dataset([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]), jclf.Perceptron()).status
+        == "out_of_steps"
+    )
 
 
 def test_one_perceptron_epoch_is_scikit_learns_on_the_same_order(iris):
-    from jclf.core.shuffle import shuffled
-
     x = np.round(10 * iris.x)
-    order = np.asarray(shuffled(jax.random.fold_in(jax.random.key(3), 0), jnp.int32(150), 150))
+    order = np.asarray(shuffled(secrets_of(jax.random.key(3)), jnp.int32(0), jnp.int32(150), 150))
     theirs = linear_model.Perceptron(shuffle=False).partial_fit(x[order], iris.y[order], classes=[0, 1, 2])
     ours = jclf.fit(jclf.Dataset(x, iris.y), jclf.Perceptron(epochs=1, scale="none"), seed=3)
     np.testing.assert_allclose(ours.params["kernel"].T, theirs.coef_, atol=1e-3)

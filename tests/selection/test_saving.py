@@ -30,7 +30,12 @@ def table():
 
 @pytest.mark.parametrize(
     "candidate",
-    [jclf.Logistic(degree=2, class_weight={"sí": 2}), jclf.KNN(3, "distance"), jclf.MLP((3, 2), "arctan"), jclf.Perceptron()],
+    [
+        jclf.Logistic(degree=2, class_weight={"sí": 2}),
+        jclf.KNN(3, "distance"),
+        jclf.MLP((3, 2), "arctan"),
+        jclf.Perceptron(),
+    ],
 )
 def test_a_reloaded_model_predicts_exactly_as_before(table, tmp_path, candidate):
     model = jclf.fit(jclf.load(table), candidate)
@@ -48,7 +53,9 @@ def test_a_users_activation_must_be_passed_again(table, tmp_path):
     for wrong in (None, jnp.cos):
         with pytest.raises(jclf.InputError, match="function 'sin'"):
             jclf.load_model(tmp_path / "m.npz", activation=wrong)
-    np.testing.assert_array_equal(jclf.load_model(tmp_path / "m.npz", activation=jnp.sin).predict_proba(table), model.predict_proba(table))
+    np.testing.assert_array_equal(
+        jclf.load_model(tmp_path / "m.npz", activation=jnp.sin).predict_proba(table), model.predict_proba(table)
+    )
 
 
 @pytest.mark.parametrize("kind", ["logistic", "knn", "mlp", "perceptron"])
@@ -65,7 +72,9 @@ def test_a_format_1_sweep_still_opens_and_resumes(tmp_path, trained):
     saved = jclf.read_runs(folder)
     np.testing.assert_allclose(sorted(saved.log_loss), sorted(expected.log_loss))
     assert sum(map(len, saved.predicted)) == expected.held_out_rows.sum()
-    runs = jclf.sweep(jclf.load(FORMAT_1 / "rows.csv"), [jclf.Logistic(), jclf.KNN(3), jclf.MLP(2)], cv=2, out=folder).runs
+    runs = jclf.sweep(
+        jclf.load(FORMAT_1 / "rows.csv"), [jclf.Logistic(), jclf.KNN(3), jclf.MLP(2)], cv=2, out=folder
+    ).runs
     assert trained == []
     np.testing.assert_allclose(runs.log_loss, expected.log_loss)
 
@@ -107,7 +116,9 @@ def test_a_mangled_model_is_refused_or_unharmed(table, tmp_path_factory, positio
     except jclf.InputError as error:
         assert "mangled.npz" in str(error)
     else:
-        np.testing.assert_array_equal(model.predict_proba(table), jclf.load_model(FORMAT_1 / "logistic.npz").predict_proba(table))
+        np.testing.assert_array_equal(
+            model.predict_proba(table), jclf.load_model(FORMAT_1 / "logistic.npz").predict_proba(table)
+        )
 
 
 @pytest.fixture
@@ -135,7 +146,9 @@ def test_a_wider_grid_trains_only_what_is_new(iris, tmp_path, trained):
 def test_other_folds_in_the_same_folder_do_not_mix(iris, tmp_path):
     jclf.sweep(iris, GRID, cv=2, out=tmp_path)
     other = jclf.Folds(2, seed=1)
-    pd.testing.assert_frame_equal(jclf.sweep(iris, GRID, cv=other, out=tmp_path).runs, jclf.sweep(iris, GRID, cv=other).runs)
+    pd.testing.assert_frame_equal(
+        jclf.sweep(iris, GRID, cv=other, out=tmp_path).runs, jclf.sweep(iris, GRID, cv=other).runs
+    )
 
 
 @pytest.mark.parametrize("writes", [0, 1, 4])
@@ -166,7 +179,11 @@ def test_a_damaged_record_is_trained_again(iris, tmp_path):
 def test_other_data_a_second_writer_and_a_newer_format_leave_the_folder_alone(iris, tmp_path):
     jclf.sweep(iris, GRID, out=tmp_path)
     before = contents(tmp_path)
-    for other in (iris.replace(x=iris.x + 1e-9), iris.replace(y=iris.y[::-1]), iris.replace(groups=np.arange(150) // 2)):
+    for other in (
+        iris.replace(x=iris.x + 1e-9),
+        iris.replace(y=iris.y[::-1]),
+        iris.replace(groups=np.arange(150) // 2),
+    ):
         with pytest.raises(jclf.InputError, match="other data"):
             jclf.sweep(other, GRID, out=tmp_path)
     with Store(tmp_path, iris), pytest.raises(jclf.InputError, match="Another sweep"):

@@ -13,7 +13,15 @@ import jclf
 from jclf.core import devices
 from jclf.models import mlp_training
 
-NETWORKS = jclf.grid(jclf.MLP, hidden=[2, 5], activation=["logistic", "arctan"], solver="adam", batch_size=16, epochs=12, learning_rate=0.03)
+NETWORKS = jclf.grid(
+    jclf.MLP,
+    hidden=[2, 5],
+    activation=["logistic", "arctan"],
+    solver="adam",
+    batch_size=16,
+    epochs=12,
+    learning_rate=0.03,
+)
 ONE_OF_EACH = [jclf.Logistic(), jclf.KNN(), NETWORKS[-1]]
 
 
@@ -94,7 +102,9 @@ def test_per_class_figures_are_scikit_learns(iris):
     rows, table = results.predictions(), results.per_class()
     np.testing.assert_allclose(table.precision, metrics.precision_score(rows.true, rows.predicted, average=None))
     np.testing.assert_allclose(table.recall, metrics.recall_score(rows.true, rows.predicted, average=None))
-    np.testing.assert_allclose(table.roc_auc, metrics.roc_auc_score(rows.true, np.where(rows.true, rows.p_true, 1 - rows.p_true)))
+    np.testing.assert_allclose(
+        table.roc_auc, metrics.roc_auc_score(rows.true, np.where(rows.true, rows.p_true, 1 - rows.p_true))
+    )
 
 
 def test_a_confusion_table_names_both_axes():
@@ -150,7 +160,9 @@ def test_a_splitter_that_ignores_the_groups_is_refused():
 def test_early_stopping_does_not_cut_a_subject_either(grouped):
     x, y, who, noise = subjects()
     data = jclf.Dataset(x + noise, y, groups=who) if grouped else jclf.Dataset(x, y)
-    curve = jclf.fit(data, jclf.MLP(20, early_stopping=True, patience=None, epochs=80, validation_fraction=0.4)).loss_curve
+    curve = jclf.fit(
+        data, jclf.MLP(20, early_stopping=True, patience=None, epochs=80, validation_fraction=0.4)
+    ).loss_curve
     assert curve.train_loss.iloc[-1] < 0.2
     assert curve.validation_loss.iloc[-1] > 0.6
 
@@ -163,7 +175,9 @@ def test_copies_share_a_fold():
 
 
 def test_the_repeats_of_xor_are_natural():
-    results = jclf.sweep(jclf.Dataset([[0, 0], [0, 1], [1, 0], [1, 1]] * 50, [0, 1, 1, 0] * 50), [jclf.KNN(), jclf.MLP()])
+    results = jclf.sweep(
+        jclf.Dataset([[0, 0], [0, 1], [1, 0], [1, 1]] * 50, [0, 1, 1, 0] * 50), [jclf.KNN(), jclf.MLP()]
+    )
     assert results.runs.error.max() == 0
     assert results.findings == []
 
@@ -188,7 +202,9 @@ def test_the_test_set_scores_but_never_chooses(iris):
     for cv in (None, 3):
         best = jclf.sweep(rigged, candidates, cv=cv).best
         assert (best.candidate, best.on_test) == (candidates[0], True)
-        assert best.error == pytest.approx(np.mean(jclf.fit(data, candidates[0]).predict(data.test) != data.classes[poor]))
+        assert best.error == pytest.approx(
+            np.mean(jclf.fit(data, candidates[0]).predict(data.test) != data.classes[poor])
+        )
 
 
 def table(rng):
@@ -230,5 +246,8 @@ def test_held_out_rows_never_influence_training(seed):
 def test_label_names_change_nothing_beyond_a_networks_start(seed):
     frame, y = table(np.random.default_rng(seed))
     candidates = [jclf.Logistic(), jclf.KNN(4), jclf.MLP(4, l2=1)]
-    a, b = (jclf.sweep(jclf.Dataset(frame, labels), candidates, cv=3).summary().error for labels in (y, np.array(["z", "a", "m"])[y]))
+    a, b = (
+        jclf.sweep(jclf.Dataset(frame, labels), candidates, cv=3).summary().error
+        for labels in (y, np.array(["z", "a", "m"])[y])
+    )
     assert (a - b).abs().to_dict() == {"Logistic()": 0, "KNN(k=4)": 0, repr(candidates[2]): pytest.approx(0, abs=0.05)}

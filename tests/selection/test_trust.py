@@ -54,7 +54,12 @@ def test_the_headline_averages_the_seeds_and_picks_none():
 def test_comparisons_tell_apart_only_what_differs():
     poor = jclf.Logistic(threshold=0.99)
     results = jclf.sweep(jclf.Dataset(*signal()), [jclf.KNN(25), poor, jclf.Logistic(l2=1.0), jclf.Logistic(l2=1.1)])
-    assert results.compare().tied.to_dict() == {"KNN(k=25)": True, repr(poor): False, "Logistic()": True, "Logistic(l2=1.1)": True}
+    assert results.compare().tied.to_dict() == {
+        "KNN(k=25)": True,
+        repr(poor): False,
+        "Logistic()": True,
+        "Logistic(l2=1.1)": True,
+    }
     assert results.smallest == "Logistic()"
     gap, errors = results.difference(poor, "Logistic()"), results.summary().error
     assert 0 < gap.low < gap.value == pytest.approx(errors[repr(poor)] - errors["Logistic()"])
@@ -64,7 +69,10 @@ def test_the_metric_decides_the_winner():
     frame, _ = signal(600)
     y = frame.a + np.random.default_rng(1).normal(size=600) > 2
     candidates = jclf.grid(jclf.Logistic, class_weight=[None, "balanced"])
-    winners = [jclf.sweep(jclf.Dataset(frame, y), candidates, metric=m).best.candidate for m in ("error", "balanced_error", "log_loss")]
+    winners = [
+        jclf.sweep(jclf.Dataset(frame, y), candidates, metric=m).best.candidate
+        for m in ("error", "balanced_error", "log_loss")
+    ]
     assert winners == [candidates[0], candidates[1], candidates[0]]
 
 
@@ -79,7 +87,9 @@ def test_noise_that_is_memorised_is_chance_and_overfit():
     assert set(kinds(data, jclf.Logistic())) == {"chance", "overfit"}
 
 
-@pytest.mark.parametrize("leak", [lambda y: np.where(y == "yes", "sí", "no"), lambda y: (y == "yes") * 5 + np.linspace(0, 1, 300)])
+@pytest.mark.parametrize(
+    "leak", [lambda y: np.where(y == "yes", "sí", "no"), lambda y: (y == "yes") * 5 + np.linspace(0, 1, 300)]
+)
 def test_a_column_that_gives_the_answer_is_named(leak):
     frame, y = signal()
     assert "'later'" in kinds(jclf.Dataset(frame.assign(later=leak(y)), y))["target_leak"]
