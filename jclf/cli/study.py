@@ -25,7 +25,7 @@ from jclf.selection.model_file import MODEL_FILE
 from jclf.selection.results import Results
 from jclf.selection.splits import make_splits
 from jclf.selection.store import Store, data_digest
-from jclf.selection.sweep import sweep
+from jclf.selection.sweep import make_plan, sweep
 
 
 class Request(NamedTuple):
@@ -42,8 +42,9 @@ class Request(NamedTuple):
 def run_study(data: Dataset, request: Request, as_json: bool) -> None:
     candidates = _candidates(data, request)
     seeds = default_seeds(data) if request.seeds is None else request.seeds
+    make_plan(data, candidates, seeds, request.folds, request.metric)  # a refusal should leave no folder behind
     folder = request.out or _default_folder(data)
-    store = Store(folder, data) if hosts.is_writer() else None
+    store = Store(folder, data, outputs=("report.html", "runs.csv", MODEL_FILE)) if hosts.is_writer() else None
     if store:
         note(f"Read {data!r}.")
         for sentence in data.notes:
@@ -52,8 +53,6 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
             note("KNN is left out, as it would be slow on data this large. To include it, name it in --model.")
 
     with store or nullcontext():
-        if store:
-            store.claim("report.html", "runs.csv", MODEL_FILE)
         results = sweep(data, candidates, seeds=seeds, cv=request.folds, metric=request.metric, out=store)
         winner = results.best.candidate  # with a test set this trains more, so every host takes part
         if not store:

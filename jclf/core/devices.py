@@ -12,6 +12,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 AXIS = "lanes"
+SEEDS_PER_DEVICE = 32
+"""With a bundle of at most 400 MB for each, this keeps a wide vmap within an accelerator's memory."""
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -46,7 +48,7 @@ def placement(seeds: int) -> Placement:
     size = max(size for size in range(1, min(seeds, devices) + 1) if devices % size == 0)
     meshes = [local_mesh(start, start + size) for start in range(0, devices, size)]
     if prefers_wide_vmap():
-        return Placement(meshes, seeds)
+        return Placement(meshes, min(seeds, SEEDS_PER_DEVICE * size))
     return Placement(meshes * max(1, cores() // devices), size)
 
 

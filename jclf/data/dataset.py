@@ -63,6 +63,8 @@ class Dataset:
     left_out: dict[str, Int[np.ndarray, " rows"]]
     """The columns left out as ids or text, as codes that are equal where the values are."""
     groups: Int[np.ndarray, " rows"] | None = None
+    recognised_group: int | None = None
+    """A subject whom the task is to recognise, and who must therefore be on both sides of a split."""
     weights: Float[np.ndarray, " rows"] | None = None
     test: Dataset | None = None
     notes: tuple[str, ...] = ()
@@ -96,6 +98,13 @@ class Dataset:
     def features(self) -> tuple[str, ...]:
         """The source columns that are used. Images have the one feature "pixels"."""
         return tuple(column.name for column in self.schema.columns) or ("pixels",)
+
+    @property
+    def whole_groups(self) -> Int[np.ndarray, " rows"] | None:
+        """The groups that a split must keep whole."""
+        if self.groups is None or self.recognised_group is None:
+            return self.groups
+        return np.where(self.groups == self.recognised_group, self.groups.max() + 1 + np.arange(len(self)), self.groups)
 
     def __len__(self) -> int:
         return len(self.y)

@@ -26,11 +26,12 @@ FILE_BYTES = 200_000_000
 class Store:
     """An output folder, held by one process at a time and tied to one data set. Use it in a `with` block.
 
-    Blocks may nest, so a command can hold the folder across several sweeps.
+    Blocks may nest, so a command can hold the folder across several sweeps. `outputs` are files that will be
+    written at the end: if one is in the way, that is better said before training.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], data: Dataset) -> None:
-        self.folder, self.home = Path(folder), Path(folder) / STORE
+    def __init__(self, folder: str | os.PathLike[str], data: Dataset, outputs: Sequence[str] = ()) -> None:
+        self.folder, self.home, self.outputs = Path(folder), Path(folder) / STORE, outputs
         self.manifest: dict[str, Any] = {
             "format": FORMAT,
             "data": {"name": data.name, "rows": len(data), "digest": data_digest(data)},
@@ -42,6 +43,8 @@ class Store:
     def __enter__(self) -> "Store":
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} is a file. Name a folder for the output.")
+        if not self.home.exists():
+            self._claim(*self.outputs)
         self.home.mkdir(parents=True, exist_ok=True)
         try:
             self._lock.acquire()
@@ -49,6 +52,7 @@ class Store:
             raise InputError(f"Another sweep is writing to {self.folder}. Wait, or use another folder.") from None
         try:
             self._adopt()
+            self._claim(*self.outputs)
         except BaseException:
             self._lock.release()
             raise
@@ -82,7 +86,7 @@ class Store:
             name = records.digest([run.key for run in part])
             write_atomically(self.home / f"runs-{name}.npz", npz_bytes(records.to_arrays(part)))
 
-    def claim(self, *names: str) -> None:
+    def _claim(self, *names: str) -> None:
         """Refuse to go on if one of these output files exists and is not as jclf left it."""
         for name in names:
             path = self.folder / name
@@ -91,7 +95,7 @@ class Store:
                 raise InputError(f"{path} was not written by jclf, or was edited. Move it, or use another folder.")
 
     def write(self, name: str, content: bytes) -> None:
-        self.claim(name)
+        self._claim(name)
         path = self.folder / name
         # The manifest vouches for the old and the new content, so a crash between the two writes is harmless.
         self.manifest["outputs"][name] = [

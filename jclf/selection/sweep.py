@@ -54,18 +54,7 @@ def sweep(
         score_train: False spares KNN the search that its training error takes.
         progress: Show a bar on standard error when the sweep takes more than a moment.
     """
-    require_dataset(data)
-    if metric not in METRICS:
-        raise InputError(f"Unknown metric {metric!r}. Use one of: {', '.join(METRICS)}.")
-    splits = make_splits(data, cv)
-    if len(train_sizes):
-        splits = with_train_sizes(data, splits, train_sizes)
-    train_rows = min(len(s.train) if data.weights is None else np.count_nonzero(data.weights[s.train]) for s in splits)
-    if candidates is None:
-        candidates = default_candidates(data, int(train_rows))
-    plan = Plan(data, _candidate_list(candidates), _seed_list(seeds), splits, paired, score_train)
-    _check(plan, int(train_rows))
-
+    plan = make_plan(data, candidates, seeds, cv, metric, train_sizes, paired, score_train)
     store = None if out is None or not hosts.is_writer() else out if isinstance(out, Store) else Store(out, data)
     with store or contextlib.nullcontext():
         wanted = set(plan.candidate_keys.values())
@@ -79,6 +68,31 @@ def sweep(
         run_plan(plan, done, store.add if store else lambda _: None, progress)
     again = partial(sweep, data, seeds=plan.seeds, metric=metric, out=store, score_train=score_train, progress=progress)
     return Results(plan, done, metric, again)
+
+
+def make_plan(
+    data: Dataset,
+    candidates: Any,
+    seeds: Any,
+    cv: Any,
+    metric: str,
+    train_sizes: Sequence[float] = (),
+    paired: bool = False,
+    score_train: bool = True,
+) -> Plan:
+    """Check a request, before anything is compiled or written."""
+    require_dataset(data)
+    if metric not in METRICS:
+        raise InputError(f"Unknown metric {metric!r}. Use one of: {', '.join(METRICS)}.")
+    splits = make_splits(data, cv)
+    if len(train_sizes):
+        splits = with_train_sizes(data, splits, train_sizes)
+    train_rows = min(len(s.train) if data.weights is None else np.count_nonzero(data.weights[s.train]) for s in splits)
+    if candidates is None:
+        candidates = default_candidates(data, int(train_rows))
+    plan = Plan(data, _candidate_list(candidates), _seed_list(seeds), splits, paired, score_train)
+    _check(plan, int(train_rows))
+    return plan
 
 
 def _candidate_list(candidates: Any) -> list[Candidate]:
@@ -102,7 +116,6 @@ def _seed_list(seeds: Any) -> list[int]:
 
 
 def _check(plan: Plan, train_rows: int) -> None:
-    """Everything that can be refused before anything compiles."""
     data, shape = plan.data, Shape.of(plan.data)
     if plan.paired and len(plan.seeds) != len(plan.splits):
         raise InputError(f"paired=True takes a seed per split, not {len(plan.seeds)} for {len(plan.splits)}.")

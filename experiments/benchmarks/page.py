@@ -1,0 +1,80 @@
+"""The benchmark table and plot, from the records of every JAX version."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import FormatStrFormatter
+
+from experiments.benchmarks.harness import LONG_CALL
+from experiments.benchmarks.running import with_ratios
+from experiments.common import figure
+from jclf.report import to_markdown
+
+METHOD = f"""Written by `python -m experiments.benchmarks`. Each contender runs in a process of its own with all the
+cores, and they take turns. R's nnet can use only one. "First" is the first call, with any compiling; "later" is the
+median of the calls after it. A peer that takes over {LONG_CALL} s is called once. Memory is the peak of the largest
+single process, data included, so it understates a peer with two workers. "Of peak" is the work's main matrix products
+as a share of the float32 peak that JAX reached in that run; int8 products can pass 100%. scikit-learn has no arctan, so
+it runs tanh. Times on a shared machine are noisy: only ratios within one run carry over."""
+
+
+def write_page(folder: Path) -> None:
+    paths = sorted(folder.glob("jax-*.csv"), key=lambda path: [int(n) for n in path.stem[4:].split(".") if n.isdigit()])
+    runs = {f"JAX {path.stem[4:]}": with_ratios(pd.read_csv(path)) for path in reversed(paths)}
+    verdicts = {name: _against_fastest(records) for name, records in runs.items()}
+    newest, ours = next(iter(verdicts.items()))
+    targets = pd.DataFrame({"target": ours.target.map("{:g}".format), "fastest peer": ours.contender})
+    for name, own in verdicts.items():
+        targets[name] = own.ratio.map("{:.1f}".format) + np.where(own.ratio >= own.target, "", " (missed)")
+
+    with figure(folder / "ratios.png", (10, 0.42 * len(ours) + 1.2)) as ax:
+        places, height = np.arange(len(ours)), 0.8 / len(verdicts)
+        for index, (name, own) in enumerate(verdicts.items()):
+            bars = ax.barh(places + index * height, own.ratio.reindex(ours.index), height, align="edge", label=name)
+            ax.bar_label(bars, fmt="%.1f", fontsize=8, padding=6)
+        ax.vlines(ours.target, places - 0.05, places + 0.85, color="black", label="target")
+        ax.set(xscale="log", xlabel="times faster than the fastest peer", xlim=(0.5, 2 * ours.ratio.max()))
+        ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+        ax.set_yticks(places + 0.4, ours.index)
+        ax.invert_yaxis()
+        ax.legend(frameon=False)
+
+    parts = [f"# Benchmarks\n\n{METHOD}\n", f"## Times faster than the fastest peer\n\nTargets are for {newest}.\n"]
+    parts += [to_markdown(targets), "![Speed ratios](ratios.png)\n"]
+    for name, records in runs.items():
+        run = records.iloc[0]
+        parts += [
+            f"## {name}\n\n{run.hardware}. Peak {run.peak_gflops:.0f} GFLOP/s. {run.versions}.\n",
+            _details(records),
+        ]
+    (folder / "README.md").write_text("\n".join(parts), "utf-8")
+
+
+def _against_fastest(records: pd.DataFrame) -> pd.DataFrame:
+    """A row for each target: the ratio to the peer against which jclf does worst."""
+    peers, rows = records.dropna(subset="ratio"), []
+    for work, own in peers.groupby("work", sort=False):
+        fastest = own.loc[own.ratio.idxmin()]
+        rows.append((work, fastest.contender, fastest.target, fastest.ratio))
+        if pd.notna(fastest.first_target):
+            rows.append((f"{work}, first call", fastest.contender, fastest.first_target, fastest.first_ratio))
+    return pd.DataFrame(rows, columns=["work", "contender", "target", "ratio"]).set_index("work")
+
+
+def _details(records: pd.DataFrame) -> str:
+    def text(column: str, style: str) -> pd.Series:
+        return records[column].map(style.format, na_action="ignore")
+
+    table = records[["work", "contender"]].assign(
+        **{
+            "work": records.work.where(~records.work.duplicated(), ""),
+            "first, s": text("first_s", "{:.3g}"),
+            "later, s": text("later_s", "{:.3g}"),
+            "memory, MB": text("peak_mb", "{:,.0f}"),
+            "of peak": text("share_of_peak", "{:.0%}"),
+            "jclf's lead": text("ratio", "{:.1f}"),
+            "answers": records.evidence.where(records.agrees.ne(False), "DISAGREE: " + records.evidence),
+        }
+    )
+    return to_markdown(table.set_index("work"))

@@ -1,0 +1,168 @@
+"""What takes real processes: kills, Ctrl-C, several devices and several hosts. Servers stay on loopback."""
+
+import signal
+import socket
+import stat
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
+GRID = "--model knn,mlp --k 1,5 --hidden 2,4 --solver adam --epochs 20 --seeds 5 --folds 3"
+
+
+@pytest.fixture(scope="module")
+def start(tmp_path_factory, process_env):
+    table = tmp_path_factory.mktemp("data") / "table.csv"
+    x = np.random.default_rng(0).normal(size=(400, 3))
+    pd.DataFrame(x, columns=list("abc")).assign(y=x[:, 0] * x[:, 1] > 0).to_csv(table, index=False)
+    children = []
+
+    def launch(out, options=GRID, **environment):
+        command = [sys.executable, "-m", "jclf", "sweep", table, "--out", out, *options.split()]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        # A test runner in the background may ignore SIGINT, and children inherit that.
+        heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+        children.append(subprocess.Popen(command, env=process_env | environment, preexec_fn=heed, **pipes))
+        return children[-1]
+
+    yield launch
+    for child in children:
+        child.kill()
+
+
+def finished(child, out):
+    _, errors = child.communicate(timeout=300)
+    assert child.returncode == 0, errors
+    return pd.read_csv(out / "runs.csv")
+
+
+def wait_for_files(child, out, count):
+    while len(list(out.glob("jclf-store/runs-*.npz"))) < count:
+        assert child.poll() is None, child.communicate()[1]
+        time.sleep(0.002)
+
+
+@pytest.fixture(scope="module")
+def unbroken(start, tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken")
+    return finished(start(out), out)
+
+
+def assert_same_up_to_rounding(runs, unbroken):
+    pd.testing.assert_frame_equal(runs.drop(columns="device"), unbroken.drop(columns="device"), rtol=1e-4)
+
+
+@pytest.mark.parametrize("files", [1, 7, 18])
+def test_a_killed_sweep_resumes_to_the_same_records(start, unbroken, tmp_path, files):
+    child = start(tmp_path)
+    wait_for_files(child, tmp_path, files)
+    child.kill()
+    child.wait()
+    assert not (tmp_path / "report.html").exists()
+    kept = {path: path.stat().st_mtime_ns for path in tmp_path.glob("jclf-store/runs-*.npz")}
+    pd.testing.assert_frame_equal(finished(start(tmp_path), tmp_path), unbroken, check_exact=True)
+    assert all(path.stat().st_mtime_ns == written for path, written in kept.items())
+
+
+def test_ctrl_c_stops_a_loop_that_would_run_for_hours(process_env):
+    script = """if True:
+        import jclf, signal, threading, os
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        from jclf.cli.process import clean_exits
+        data, endless = jclf.load("waste"), jclf.MLP(solver="gd", epochs=10**9, patience=None)
+        jclf.sweep(data, jclf.grid(endless, epochs=2))  # compiled now, so the signal finds the loop running
+        threading.Timer(3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with clean_exits():
+            jclf.sweep(data, endless)"""
+    done = subprocess.run([sys.executable, "-c", script], env=process_env, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 130
+    assert "same command resumes" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("seeds", [5, 2], ids=["uneven", "two teams"])
+def test_four_devices_give_the_single_device_records(start, unbroken, tmp_path, seeds):
+    runs = finished(start(tmp_path, f"{GRID} --seeds {seeds}", JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu"), tmp_path)
+    assert set(runs.device) == {"4 x cpu"}
+    assert_same_up_to_rounding(runs, unbroken[unbroken.seed < seeds].reset_index(drop=True))
+
+
+def test_queries_are_sharded_over_four_devices(process_env):
+    script = """if True:
+        import jclf, numpy as np
+        from scipy.spatial.distance import cdist
+        from jclf.core import shortlist
+        seen, lowest = set(), shortlist.lowest_scores
+        shortlist.lowest_scores = lambda queries, *rest: seen.update(queries.devices()) or lowest(queries, *rest)
+        queries, x = np.split(np.random.default_rng(0).normal(size=(4301, 20)), [1301])
+        found = jclf.fit(jclf.Dataset(x, x[:, 0] > 0), jclf.KNN(3, scale="none")).neighbours(queries)
+        print(len(seen), np.array_equal(found.indices, cdist(queries, x).argsort()[:, :3]))"""
+    environment = process_env | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=200)
+    assert done.stdout.split() == ["4", "True"], done.stderr
+
+
+@pytest.fixture
+def start_two(start):
+    if not socket.gethostbyname(socket.gethostname()).startswith("127."):
+        pytest.skip("JAX's CPU collectives use this host's name, which does not resolve to loopback")
+
+    def launch(out, options=GRID):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        return [start(out, f"{options} --hosts 127.0.0.1:{port},2,{host}", JAX_PLATFORMS="cpu") for host in (0, 1)]
+
+    return launch
+
+
+def test_two_hosts_give_the_single_device_records_and_one_writes(start_two, unbroken, tmp_path):
+    first, second = start_two(tmp_path)
+    assert_same_up_to_rounding(finished(first, tmp_path), unbroken)
+    assert "Best:" not in second.communicate(timeout=60)[0]
+    assert second.returncode == 0
+
+
+def test_a_lost_host_ends_the_job_which_then_resumes(start_two, unbroken, tmp_path):
+    first, second = start_two(tmp_path)
+    wait_for_files(first, tmp_path, 1)
+    second.kill()
+    assert "Lost contact with another host" in first.communicate(timeout=200)[1]
+    assert first.returncode == 1
+    assert_same_up_to_rounding(finished(start_two(tmp_path)[0], tmp_path), unbroken)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME places the cache on Linux only")
+def test_the_compilation_cache_is_private(unbroken, process_env):
+    cache = Path(process_env["XDG_CACHE_HOME"], "jclf", "compiled")
+    assert stat.S_IMODE(cache.stat().st_mode) == 0o700
+    assert any("advance" in path.name for path in cache.iterdir())
+
+
+@pytest.mark.parametrize("arguments", ["--help", "sweep --help", "predict --help"])
+def test_help_does_not_import_jax(process_env, arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "jclf", *arguments.split()]
+    done = subprocess.run(command, env=process_env, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "Usage: jclf" in done.stdout
+    assert "typer" in imported
+    assert not imported & {"jax", "pandas", "matplotlib"}
+
+
+def test_the_library_changes_no_jax_setting(process_env):
+    script = """if True:
+        import jax, flax.linen, optax
+        before = dict(jax.config.values)
+        import jclf
+        jclf.sweep(jclf.load("waste"), jclf.Logistic()).best
+        print(before == dict(jax.config.values))"""
+    assert (
+        subprocess.run([sys.executable, "-c", script], env=process_env, capture_output=True, text=True).stdout
+        == "True\n"
+    )

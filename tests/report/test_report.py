@@ -1,0 +1,88 @@
+import io
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import jclf
+from jclf import report
+
+LABELS = ["$x^$", "_hidden", r"a_b%\&", "<script>"]
+
+
+def new_axes():
+    return Figure().add_subplot()
+
+
+def shown(ax):
+    """Every text of the plot as it is really drawn."""
+    buffer = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        ax.figure.savefig(buffer, format="svg")
+    return buffer.getvalue().replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+
+
+def test_csv_defuses_formulas_and_leaves_numbers():
+    table = pd.DataFrame({"=a": ["=1+1", "@x", "+cmd", "-2+3", "-1", "-1.5e3", "-", "ok"], "n": -1})
+    header, *rows = report.to_csv(table).splitlines()
+    assert header == "'=a,n"
+    assert rows == [f"{cell},-1" for cell in ("'=1+1", "'@x", "'+cmd", "'-2+3", "-1", "-1.5e3", "-", "ok")]
+
+
+def test_latex_and_markdown_escape_labels():
+    table = pd.DataFrame({"$x$|": [-1, 2]}, index=["a_b%", "<b>\\"])
+    assert report.to_latex(table).splitlines()[1:5] == [
+        r" & \$x\$\textbar{} \\",
+        r"\hline",
+        r"a\_b\% & -1 \\",
+        r"\textless{}b\textgreater{}\textbackslash{} & 2 \\",
+    ]
+    assert report.to_markdown(table).splitlines()[::3] == [r"|  | \$x\$\| |", r"| \<b>\\ | 2 |"]
+
+
+def test_labels_stay_text_in_plots_and_notebooks():
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    data = jclf.Dataset(pd.DataFrame(x, columns=["$a$", "b"]), LABELS * 10, name="<script>")
+    results = jclf.sweep(data, jclf.KNN(30))
+    model = results.refit()
+    for ax in (
+        report.plot_confusion(results.confusion(), new_axes()),
+        report.plot_regions(model, data, new_axes(), resolution=20),
+        report.plot_neighbours(model, data, [0, 0], new_axes()),
+    ):
+        assert all(label in shown(ax) for label in LABELS)
+    assert "<script>" not in results._repr_html_()
+    assert "KNN(k=30)" in results._repr_html_()
+
+
+def test_the_sigmoid_and_its_boundary_are_the_models():
+    data = jclf.Dataset([0, 0, 0, 0, 1, 1, 1, 1], [1, 0, 0, 0, 1, 1, 1, 0])
+    ax = new_axes()
+    assert report.plot_sigmoid(jclf.fit(data, jclf.Logistic(l2=0)), data, ax) is ax
+    curve, boundary = ax.lines
+    np.testing.assert_allclose(curve.get_ydata(), 1 / (1 + 3.0 ** (1 - 2 * curve.get_xdata())), atol=1e-6)
+    assert boundary.get_xdata()[0] == pytest.approx(0.5, abs=1e-3)
+
+
+def test_curves_draw_the_held_out_and_training_errors_with_bands(iris):
+    results = jclf.sweep(iris, jclf.grid(jclf.KNN, k=[9, 1, 3]), train_sizes=[0.5])
+    curve = results.validation_curve("k").sort_values("k")
+    ax = report.plot_validation_curve(results.validation_curve("k"), new_axes())
+    np.testing.assert_array_equal([line.get_ydata() for line in ax.lines[:2]], [curve.error, curve.train_error])
+    assert len(ax.collections) == 2
+    sizes = report.plot_learning_curve(results.learning_curve(), new_axes()).lines[0].get_xdata()
+    np.testing.assert_allclose(sizes, [60, 120], atol=1)
+
+
+def test_a_plot_of_the_wrong_width_is_refused(iris):
+    with pytest.raises(jclf.InputError, match="takes 2 numeric features, and the data has 4"):
+        report.plot_regions(jclf.fit(iris, jclf.KNN()), iris)
+
+
+def test_with_many_classes_the_report_lists_the_commonest_mistakes():
+    data = jclf.Dataset(np.random.default_rng(0).normal(size=(300, 2)), [f"c{row % 50}" for row in range(300)])
+    page = report.to_html(jclf.sweep(data, jclf.KNN(1)))
+    assert "commonest mistakes" in page
+    assert 'class="confusion' not in page

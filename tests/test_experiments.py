@@ -1,0 +1,65 @@
+import re
+import shutil
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import jclf
+from experiments import common
+
+STUDIES = {"mnist": "mnist", "faces": "cmu_faces", "walle": None, "calibration": None}
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_quick_run_writes_records_from_which_its_tables_are_remade(study, real_data, process_env, tmp_path):
+    if STUDIES[study]:
+        real_data(STUDIES[study])
+    command = [sys.executable, "-m", f"experiments.{study}", "--quick", "--out", tmp_path]
+    done = subprocess.run(command, env=process_env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    page = tmp_path / study / "README.md"
+    written = page.read_bytes()
+    page.unlink()
+    shutil.rmtree(tmp_path / study / "store")
+    import_module(f"experiments.{study}").tabulate(tmp_path / study)
+    assert page.read_bytes() == written
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_the_published_tables_and_verdicts_follow_from_the_published_records(study, tmp_path, monkeypatch):
+    copy = shutil.copytree(
+        common.PUBLISHED, tmp_path / "results", ignore=shutil.ignore_patterns("store", "*.md", "*.tex")
+    )
+    monkeypatch.setattr("experiments.claims.PUBLISHED", copy.resolve())
+    import_module(f"experiments.{study}").tabulate(copy / study)
+    for name in ("README.md", f"{study}/README.md", f"{study}/tables.tex"):
+        assert (copy / name).read_text("utf-8") == (common.PUBLISHED / name).read_text("utf-8")
+
+
+def test_all_19_tables_of_the_paper_have_a_counterpart():
+    pages = "".join((common.PUBLISHED / study / "README.md").read_text("utf-8") for study in ("mnist", "faces"))
+    assert re.findall(r"## Table (\d+)\.", pages) == [str(number) for number in range(1, 20)]
+
+
+def test_a_quick_run_cannot_overwrite_the_published_results():
+    with pytest.raises(jclf.InputError, match="must not overwrite"):
+        common.study_folder("mnist", common.PUBLISHED, quick=True)
+
+
+def test_a_verdict_changes_with_the_records(tmp_path):
+    folder = Path(
+        shutil.copytree(common.PUBLISHED / "faces", tmp_path / "faces", ignore=shutil.ignore_patterns("store"))
+    )
+
+    def verdict():
+        claims = import_module("experiments.claims").faces_claims(folder)
+        return next(claim.holds for claim in claims if claim[0].startswith("Expression: error is very small"))
+
+    assert not verdict()
+    runs = pd.read_csv(folder / "runs.csv")
+    runs.assign(error=0.01).to_csv(folder / "runs.csv", index=False)
+    assert verdict()
