@@ -18,7 +18,7 @@ from jclf.report.tables import network_errors
 SIZES = {"subject": [1], "sunglasses": range(1, 7), "pose": range(1, 7), "expression": range(1, 7)}
 BASELINES = [jclf.Logistic(scale="none"), jclf.KNN(1), jclf.KNN(5)]
 FIGURES = {"subject": ("10-11", 1), "sunglasses": ("12-13", 1), "pose": ("14-15", 2), "expression": ("16-17", 6)}
-CONFUSIONS = {
+CONFUSIONS: dict[int, tuple] = {
     8: ("subject", 1, *ACTIVATIONS),
     9: ("sunglasses", 1, *ACTIVATIONS),
     10: ("pose", 1, "logistic"),
@@ -38,7 +38,7 @@ def train(folder: Path, quick: bool) -> None:
     sweeps = {}
     for task, sizes in SIZES.items():
         people = jclf.load(f"faces:{task}")
-        protocols = {"images": (people.replace(groups=None), random_splits)}
+        protocols: dict[str, tuple[jclf.Dataset, list]] = {"images": (people.replace(groups=None), random_splits)}
         if task != "subject":  # a person who is held out cannot be recognised
             protocols["people"] = (people, list(jclf.Folds(5).pairs(people))[:seeds])
         candidates = jclf.grid(reading, hidden=sizes, activation=ACTIVATIONS) + BASELINES

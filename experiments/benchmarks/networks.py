@@ -136,7 +136,7 @@ def faces_plain() -> Call:
     from jclf.core.losses import Batch
 
     data, networks = _faces()
-    batch = jax.device_put(Batch(data.x[:436] / np.float32(255), data.y[:436], np.ones(436, np.float32)))  # type: ignore[arg-type]
+    batch = jax.device_put(Batch(data.x[:436] / np.float32(255), data.y[:436], np.ones(436, np.float32)))
     functions, no_penalty = [resolve(network.activation) for network in networks], jax.numpy.zeros(())
     start = [initial_layers(jax.random.key(0), (3840, n.hidden, 4), resolve(n.activation), 0.5) for n in networks]
 

@@ -126,7 +126,7 @@ def layout(hidden: Sequence[Sequence[int]], activations: Sequence[Activation], o
     networks = np.arange(len(hidden), dtype=np.int32)
     widths = np.array(hidden).T
     stretches = tuple(
-        tuple((f, int(layer[list(run)].sum())) for f, run in groupby(networks, activations.__getitem__))
+        tuple((f, int(layer[list(run)].sum())) for f, run in groupby(range(len(hidden)), lambda n: activations[n]))
         for layer in widths
     )
     # Outputs go class by class, so that the softmax runs across whole rows.
@@ -143,7 +143,7 @@ def join(pack: Pack, networks: Sequence[list[Layer]]) -> list[Wide]:
     features, dtype = len(networks[0][0].kernel), networks[0][0].kernel.dtype
     widths = [len(owner) for owner in pack.owners]
     shapes = zip(widths, [features, *widths[:-1]], strict=True)
-    wide = [Wide(np.zeros(shape, dtype), np.zeros((shape[0], 1), dtype)) for shape in shapes]  # type: ignore[arg-type]
+    wide = [Wide(np.zeros(shape, dtype), np.zeros((shape[0], 1), dtype)) for shape in shapes]
     for index, network in enumerate(networks):
         for into, layer, (units, inputs) in zip(wide, network, _blocks(pack, index, features), strict=True):
             into.kernel[np.ix_(units, inputs)], into.bias[units, 0] = layer.kernel.T, layer.bias
@@ -166,7 +166,7 @@ def owners_like(pack: Pack, wide: list[Wide]) -> list[Wide]:
 def to_gram(wide: list[Wide], x: Float[np.ndarray, "rows features"]) -> list[Wide]:
     kernel, bias = wide[0]
     sums, squares = kernel @ x.T, np.sum(kernel**2, axis=1, keepdims=True)
-    return [Wide(GramKernel(np.zeros_like(sums), np.ones_like(squares), sums, squares), bias), *wide[1:]]  # type: ignore[arg-type]
+    return [Wide(GramKernel(np.zeros_like(sums), np.ones_like(squares), sums, squares), bias), *wide[1:]]
 
 
 def from_gram(trained: list[Wide], start: list[Wide], x: Float[np.ndarray, "rows features"]) -> list[Wide]:

@@ -51,7 +51,7 @@ def members_of(params: PyTree, owners: PyTree | None = None) -> Members:
     slots[used] = np.argsort(flat, kind="stable")
     positions = np.empty(len(flat), np.int32)
     positions[slots[used]] = np.flatnonzero(used)
-    return Members(owners, slots, positions)  # type: ignore[arg-type]
+    return Members(owners, slots, positions)
 
 
 @dataclass(frozen=True)

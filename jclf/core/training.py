@@ -202,4 +202,4 @@ def train(task: Task, keys: PRNGKeyArray, params: PyTree, mesh: Mesh, tick: Call
         stretch = max(1, min(30 * stretch, int(stretch / (time.perf_counter() - began))))
         done = last
         tick(done / epochs)
-    return jax.device_get(states._replace(params=None, solver=None))  # type: ignore[arg-type]
+    return jax.device_get(states._replace(params=None, solver=None))

@@ -63,6 +63,8 @@ class Dataset:
     left_out: dict[str, Int[np.ndarray, " rows"]]
     """The columns left out as ids or text, as codes that are equal where the values are."""
     groups: Int[np.ndarray, " rows"] | None = None
+    """An index into `group_names`. A test set shares these codes, and its own subjects get further ones."""
+    group_names: np.ndarray = np.empty(0)
     recognised_group: int | None = None
     """A subject whom the task is to recognise, and who must therefore be on both sides of a split."""
     weights: Float[np.ndarray, " rows"] | None = None
@@ -139,7 +141,8 @@ class Dataset:
         if isinstance(test, Dataset):
             x, notes = test.x_under(self.schema)
             labels = test.classes[test.y]
-            return self.with_test_rows(x, labels, test.row_names, test.name, notes, test.groups, test.weights)
+            subjects = None if test.groups is None else test.group_names[test.groups]
+            return self.with_test_rows(x, labels, test.row_names, test.name, notes, subjects, test.weights)
         if not isinstance(test, tuple | list) or len(test) != 2:
             raise InputError(f"{self.name}: test must be a Dataset or a pair (x, y).")
 
@@ -165,9 +168,16 @@ class Dataset:
         weights: np.ndarray | None = None,
     ) -> Dataset:
         """As `with_test`, for rows that are already in this schema's layout."""
-        classes = unite_classes(self.classes, labels, name)
+        classes, subjects = unite_classes(self.classes, labels, name), self.group_names
+        if groups is not None:
+            own, codes = code_values(groups, "groups", name)
+            shared = match_labels(subjects, own) if len(subjects) else np.full(len(own), -1)
+            groups = np.where(shared < 0, len(subjects) + np.cumsum(shared < 0) - 1, shared)[codes]
+            subjects = np.array([*subjects.tolist(), *own[shared < 0].tolist()], object)
         test = self.replace(x=x, y=match_labels(classes, labels), classes=classes, groups=groups, weights=weights)
-        test = test.replace(row_names=row_names, name=name, notes=tuple(notes), left_out={}, test=None)
+        test = test.replace(
+            row_names=row_names, name=name, notes=tuple(notes), left_out={}, test=None, group_names=subjects
+        )
         if (blank := test.y == BLANK_LABEL).any():
             if blank.all():
                 raise InputError(f"{name}: no row has a label, so it cannot serve as a test set.")
@@ -258,7 +268,9 @@ class Dataset:
 
     def _read_groups_and_weights(self, groups: Any, weights: Any) -> None:
         if groups is not None:
-            _, self.groups = code_values(as_vector(groups, "groups", len(self), self.name), "groups", self.name)
+            self.group_names, self.groups = code_values(
+                as_vector(groups, "groups", len(self), self.name), "groups", self.name
+            )
         if weights is not None:
             given = as_vector(weights, "weights", len(self), self.name)
             self.weights = np.asarray(pd.to_numeric(given, errors="coerce"), dtype=np.float64)

@@ -38,6 +38,9 @@ def faces(task: str) -> Dataset:
         "expression": expression,
     }[task]
     data = Dataset(pixels.reshape(-1, HEIGHT, WIDTH), labels, groups=person, name=f"faces:{task}")
+    if task == "subject":
+        note = "People are held out whole, except an2i, who could not be recognised without being trained on."
+        data = data.replace(recognised_group=sorted(set(person)).index("an2i"), notes=(note,))
     return data.replace(row_names=np.array(list(photographs)), schema=replace(data.schema, target=task))
 
 

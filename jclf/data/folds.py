@@ -47,29 +47,33 @@ def copies_of(x: Num[np.ndarray, "rows columns"]) -> Codes | None:
 
 
 def unseen_test_rows(data: Dataset) -> Bool[np.ndarray, " test_rows"]:
-    """False for the test rows that are copies of training rows."""
+    """False for the test rows that are copies of training rows, or that come from a subject in training."""
     assert data.test is not None
-    copies = copies_of(np.concatenate([data.x, data.test.x]))
-    return np.ones(len(data.test), bool) if copies is None else ~np.isin(copies[len(data) :], copies[: len(data)])
+    unseen = np.ones(len(data.test), bool)
+    if (copies := copies_of(np.concatenate([data.x, data.test.x]))) is not None:
+        unseen &= ~np.isin(copies[len(data) :], copies[: len(data)])
+    if data.groups is not None and data.test.groups is not None:
+        unseen &= ~np.isin(data.test.groups, data.groups) | (data.test.groups == data.recognised_group)
+    return unseen
 
 
 def units_of(data: Dataset) -> Codes:
     """Codes for the sets of rows that no split may cut: groups, joined wherever they share a copied row."""
-    copies = copies_of(data.x)
-    if data.groups is None:
+    copies, groups = copies_of(data.x), data.whole_groups
+    if groups is None:
         return np.arange(len(data)) if copies is None else copies
     if copies is None:
-        return _by_first_appearance(data.groups)
+        return _by_first_appearance(groups)
 
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     first_copy = np.unique(copies, return_index=True)[1][copies]
-    links = coo_array((np.ones(len(data)), (data.groups, data.groups[first_copy])), (data.groups.max() + 1,) * 2)
-    joined = connected_components(links, directed=False)[1][data.groups]
+    links = coo_array((np.ones(len(data)), (groups, groups[first_copy])), (groups.max() + 1,) * 2)
+    joined = connected_components(links, directed=False)[1][groups]
     # One stock row (all blanks, say) can chain every group to every other, and then nothing could be held out.
-    too_large = np.bincount(joined).max() > max(len(data) / 2, np.bincount(data.groups).max())
-    return _by_first_appearance(data.groups if too_large else joined)
+    too_large = np.bincount(joined).max() > max(len(data) / 2, float(np.bincount(groups).max()))
+    return _by_first_appearance(groups if too_large else joined)
 
 
 def assign_folds(y: Codes, units: Codes, folds: int, seed: int) -> Codes:

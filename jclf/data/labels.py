@@ -120,11 +120,11 @@ def read_labels(table: Table, name: str, *, exact: bool = False) -> tuple[np.nda
     return cells.per_row(np.array(labels, dtype=object), None), notes
 
 
-def read_groups(table: Table, name: str) -> Int[np.ndarray, " rows"]:
+def read_groups(table: Table, name: str) -> np.ndarray:
     labels, _ = read_labels(table, name)
     if (blank := pd.isna(labels)).any():
         raise InputError(f"{table.where(name, blank.argmax())}: the group is blank. Give every row a group.")
-    return code_values(labels, name, table.source)[1]
+    return labels
 
 
 def match_labels(classes: Sequence[Any] | np.ndarray, labels: Any) -> Int[np.ndarray, " rows"]:

@@ -157,8 +157,8 @@ def _with_groups(data: Dataset, groups: Any) -> Dataset:
     if isinstance(groups, str):
         remark = "It has its own groups already." if data.groups is not None else "Pass a value for each row."
         raise InputError(f"{data.name} has no column {groups!r} to group by. {remark}")
-    _, codes = code_values(as_vector(groups, "groups", len(data), data.name), "groups", data.name)
-    return data.replace(groups=codes)
+    names, codes = code_values(as_vector(groups, "groups", len(data), data.name), "groups", data.name)
+    return data.replace(groups=codes, group_names=names, recognised_group=None)
 
 
 def _refuse_table_options(source: object, **options: Any) -> None:

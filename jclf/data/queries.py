@@ -32,7 +32,7 @@ class Queries:
     row_names: np.ndarray
     notes: tuple[str, ...] = ()
     groups: np.ndarray | None = None
-    """Codes, if a column of groups was asked for and the source has it."""
+    """Each row's subject, if a column of groups was asked for and the source has it."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -84,8 +84,8 @@ def _from_table(schema: Schema, source: Path | pd.DataFrame, options: TableOptio
     x, target, notes = conform_table(schema, table)
     labels = None if target is None else read_labels(table, target, exact=True)[0]
     column = groups and match_name(groups, table.names)
-    codes = read_groups(table, column) if column else None
-    return Queries(x, labels, table.frame.index.to_numpy(), (*table.notes, *notes), codes)
+    subjects = read_groups(table, column) if column else None
+    return Queries(x, labels, table.frame.index.to_numpy(), (*table.notes, *notes), subjects)
 
 
 def _from_arrays(schema: Schema, arrays: dict[str, Any], source: str) -> Queries:

@@ -33,6 +33,7 @@ class LogisticRegression(Linear, ProbabilityAdapter):
         penalty: str | None = "l2",
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         class_weight: Any = None,
         solver: str = "lbfgs",
         max_iter: int = 1000,
@@ -41,6 +42,7 @@ class LogisticRegression(Linear, ProbabilityAdapter):
         n_jobs: int | None = None,
     ) -> None:
         self.penalty, self.C, self.class_weight, self.solver = penalty, C, class_weight, solver
+        self.alpha = alpha  # scikit-learn 1.10 calls 1 / C this, and lets a C that was set take precedence
         self.max_iter, self.tol, self.random_state, self.n_jobs = max_iter, tol, random_state, n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -48,7 +50,7 @@ class LogisticRegression(Linear, ProbabilityAdapter):
             raise InputError(f"Use penalty 'l2' or None, C above 0, and a solver among {', '.join(SAME_OPTIMUM)}.")
         data = self._dataset(X, y, sample_weight)
         candidate = Logistic(
-            l2=1 / self.C if self.penalty else 0,
+            l2=0 if self.penalty is None else self.alpha if self.C == 1 else 1 / self.C,
             epochs=self.max_iter,
             tolerance=self.tol,
             scale="none",

@@ -92,7 +92,7 @@ class Candidate(ABC):
         self._require_choice("scale", SCALES)
         if isinstance(self.class_weight, Mapping | list | tuple):
             pairs = [(np.asarray(label).item(), weight) for label, weight in dict(self.class_weight).items()]
-            if not all(isinstance(weight, numbers.Real) and 0 < weight < math.inf for _, weight in pairs):
+            if not all(isinstance(weight, numbers.Real) and 0 < float(weight) < math.inf for _, weight in pairs):
                 raise InputError(f"Class weights must be numbers above 0, not {self.class_weight!r}.")
             object.__setattr__(self, "class_weight", tuple((label, float(weight)) for label, weight in pairs))
         else:

@@ -76,4 +76,4 @@ def padded_batch(x: Float[np.ndarray, "capacity features"], y: np.ndarray, weigh
     """Labels and weights padded to the length of `x`, with the weights made to sum to 1."""
     padding = (0, len(x) - len(y))
     shares = np.pad(weights / weights.sum(), padding).astype(np.result_type(x, np.float32))
-    return Batch(x, np.pad(y, padding).astype(np.int32), shares)  # type: ignore[arg-type]
+    return Batch(x, np.pad(y, padding).astype(np.int32), shares)

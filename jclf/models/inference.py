@@ -46,18 +46,28 @@ def diagnose(
     collinear = np.abs(directions[rank:]).max(axis=0, initial=0) > 1e-4
 
     # In a basis where XᵀX is the identity, the information's eigenvalues are averages of σ(1 − σ).
-    # Separation, complete or partial, is a direction along which that has vanished.
+    # Separation makes one vanish, but so can a steep fit, so a small one only calls for the exact test.
     basis = directions[:rank].T / strengths[:rank] / norms[:, None]
     whitened = rooted @ basis
     values, vectors = np.linalg.eigh(whitened.T @ (np.exp(scores - 2 * softplus)[:, None] * whitened))
     root = basis @ vectors / np.sqrt(np.maximum(values, 1e-30))
-    separable = np.array(values[0] < 1e-8)
+    separable = np.array(values[0] < 1e-6 and _has_separating_direction((2 * y - 1)[:, None] * whitened))
     return {
         "covariance": root @ root.T,
         "deviances": deviances,
         "collinear": collinear,
         "separable": separable,
     }
+
+
+def _has_separating_direction(signed: Float[np.ndarray, "rows terms"]) -> bool:
+    """Whether some score puts no row on its wrong side, and at least one on its right side."""
+    from scipy.optimize import linprog
+
+    rows = np.unique(signed / np.linalg.norm(signed, axis=1, keepdims=True), axis=0)
+    exact = {"primal_feasibility_tolerance": 1e-10, "presolve": False}
+    best = linprog(-rows.sum(axis=0), A_ub=-rows, b_ub=np.zeros(len(rows)), bounds=(-1, 1), options=exact)
+    return bool(best.success and -best.fun > 1e-4)
 
 
 def coefficients(params: Params, columns: Sequence[str]) -> pd.DataFrame:

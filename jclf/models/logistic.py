@@ -141,10 +141,10 @@ class Logistic(Candidate):
     ) -> tuple[np.ndarray, History]:
         common: dict = {"rows": rows, "epochs": self.epochs, "penalty": penalty}
         if self.solver == "gd":
-            objective = logistic.Preconditioned(np.ones(len(start), np.float32))  # type: ignore[arg-type]
+            objective = logistic.Preconditioned(np.ones(len(start), np.float32))
             common |= {"solver": Descent(), "learning_rate": self.learning_rate}
         else:
-            objective = logistic.Preconditioned(_whitening(batch, penalty))  # type: ignore[arg-type]
+            objective = logistic.Preconditioned(_whitening(batch, penalty))
             common |= {"solver": LBFGS(), "tolerance": self.tolerance, "patience": 8}
         theta, history = train_one(objective, start, batch, key, context, **common)
         return np.asarray(objective.coefficients(theta)), history

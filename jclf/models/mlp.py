@@ -165,4 +165,4 @@ class MLP(Candidate):
 
 @partial(jax.jit, static_argnums=0)
 def _apply(module: Network, variables: PyTree, x: Array) -> Array:
-    return class_probabilities(module.apply(variables, x))  # type: ignore[arg-type]
+    return class_probabilities(module.apply(variables, x))

@@ -74,7 +74,7 @@ class Rows(NamedTuple):
 
     train: Batch
     validation: Batch | None
-    count: int
+    size: int
     total_weight: float
 
 
@@ -112,7 +112,7 @@ def train_bundle(bundle: Sequence["MLP"], examples: Examples, keys: PRNGKeyArray
     x = examples.once(("x", first.scale, as_bytes), prepare)
     origin = (first.scale, as_bytes, first.class_weight, stopping)
     rows = examples.once(("rows", origin), lambda: _rows(examples, x, first.class_weight, stopping))
-    batch_size = first.batch_size if first.batch_size and first.batch_size < rows.count else None
+    batch_size = first.batch_size if first.batch_size and first.batch_size < rows.size else None
 
     activations = [resolve(network.activation) for network in networks]
     pack = packed.layout([n.widths for n in networks], activations, output_count(examples.shape.classes))
@@ -131,7 +131,7 @@ def train_bundle(bundle: Sequence["MLP"], examples: Examples, keys: PRNGKeyArray
         return np.array([setting(network) for network in networks], dtype)
 
     # The objective is always a mean, so descending a sum is taking a longer step.
-    batch_weight = rows.total_weight * (batch_size or rows.count) / rows.count
+    batch_weight = rows.total_weight * (batch_size or rows.size) / rows.size
     summed = each(lambda n: n.reduction == "sum" and n.solver != "adam", bool)
     batch, validation = examples.once(("placed", origin, gram, mesh), place)
     assert first.epochs is not None
@@ -140,7 +140,7 @@ def train_bundle(bundle: Sequence["MLP"], examples: Examples, keys: PRNGKeyArray
         members=members_of(params[0], packed.owners_like(pack, params[0])),
         train=batch,
         validation=validation,
-        rows=rows.count,
+        rows=rows.size,
         epochs=first.epochs,
         learning_rate=each(lambda n: n.learning_rate) * np.where(summed, batch_weight, 1).astype(np.float32),
         penalty=each(lambda n: n.l2 / rows.total_weight),
@@ -173,7 +173,7 @@ def train_bundle(bundle: Sequence["MLP"], examples: Examples, keys: PRNGKeyArray
 def _initial(network: "MLP", key: PRNGKeyArray, examples: Examples) -> list[Layer]:
     sizes = network.sizes(examples.x.shape[1], examples.shape.classes)
     (kernel, bias), *rest = initial_layers(key, sizes, resolve(network.activation), network.init_range)
-    return [Layer(np.pad(kernel, ((0, examples.shape.features - sizes[0]), (0, 0))), bias), *rest]  # type: ignore[arg-type]
+    return [Layer(np.pad(kernel, ((0, examples.shape.features - sizes[0]), (0, 0))), bias), *rest]
 
 
 def _rows(examples: Examples, scaled: np.ndarray, class_weight: Any, stopping: float | None) -> Rows:

@@ -40,7 +40,7 @@ class Perceptron(Candidate):
     def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
         scaling, outputs = scaling_for(self.scale, train), output_count(train.shape.classes)
         scaled = scaling.apply(train.x, shape=(train.capacity, train.shape.features))
-        start = Layer(np.zeros((scaled.shape[1], outputs), np.float32), np.zeros(outputs, np.float32))  # type: ignore[arg-type]
+        start = Layer(np.zeros((scaled.shape[1], outputs), np.float32), np.zeros(outputs, np.float32))
         (kernel, bias), history = train_one(
             Rosenblatt(),
             start,

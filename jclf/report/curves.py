@@ -48,7 +48,7 @@ def _plot_bands(curve: pd.DataFrame, setting: str, ax: Axes) -> Axes:
             ("train_error", {"linestyle": "--", "linewidth": 1}),
         ):
             mean, sd = series[column].to_numpy()[order], series[f"{column}_sd"].fillna(0).to_numpy()[order]
-            ax.plot(x[order], mean, color=f"C{colour}", marker=marker, markersize=3, **style)  # type: ignore[arg-type]
+            ax.plot(x[order], mean, color=f"C{colour}", marker=marker, markersize=3, **style)
             ax.fill_between(x[order], np.maximum(mean - sd, 0), mean + sd, color=f"C{colour}", alpha=0.12, linewidth=0)
     if spaced:
         ax.set_xticks(list(places.values()), [plain(value, 14) for value in places])

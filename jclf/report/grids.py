@@ -24,7 +24,7 @@ def plot_confusion(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     )
     ax.set_xticks(range(classes), names, rotation=90 if max(map(len, names)) > 3 else 0, fontsize=size)
     ax.set_yticks(range(classes), names, fontsize=size)
-    for row, column in np.argwhere(counts) if classes <= 40 else ():
+    for row, column in np.argwhere(counts).tolist() if classes <= 40 else ():
         colour = "white" if shares[row, column] > 0.35 else "black"
         ax.text(column, row, counts[row, column], ha="center", va="center", fontsize=size - 1, color=colour)
     ax.set(xlabel="predicted", ylabel="true")

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.patheffects import withStroke
 
 from jclf.data.dataset import Dataset
 from jclf.errors import InputError
@@ -47,10 +46,10 @@ def plot_regions(model: Model, data: Dataset, ax: Axes | None = None, resolution
     picture = colours[regions].reshape(resolution, resolution, 3)
     ax.imshow(picture, extent=extent, origin="lower", aspect="auto", alpha=0.3)
     shown = data.subset(_sample(data))
-    ax.scatter(*shown.x.T, s=5, c=colours[shown.y], linewidths=0)
-    for code, centre in pd.DataFrame(data.x).groupby(data.y).median().iterrows():
-        halo = [withStroke(linewidth=2.5, foreground="white")]
-        ax.text(*centre, plain(data.classes[code], 24), ha="center", va="center", fontsize=8, path_effects=halo)  # type: ignore[call-arg]
+    ax.scatter(shown.x[:, 0], shown.x[:, 1], s=5, c=colours[shown.y], linewidths=0)
+    backing = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.8}
+    for code, across, up in pd.DataFrame(data.x).groupby(data.y).median().itertuples():
+        ax.text(across, up, plain(data.classes[code], 24), ha="center", va="center", fontsize=8, bbox=backing)
     ax.set(xlabel=plain(data.features[0]), ylabel=plain(data.features[1]))
     return ax
 
@@ -63,7 +62,7 @@ def plot_neighbours(model: Model, data: Dataset, query: Any, ax: Axes | None = N
         raise InputError(f"The query has {point.shape[1]} values, and the data has 2 features.")
     ax, colours = axes_or_new(ax), _colours(len(model.classes))
     rows, shares = model.neighbours(_rows(data, point)).indices[0], model.predict_proba(_rows(data, point))[0]
-    ax.scatter(*data.x.T, s=8, c=colours[data.y], alpha=0.25, linewidths=0)
+    ax.scatter(data.x[:, 0], data.x[:, 1], s=8, c=colours[data.y], alpha=0.25, linewidths=0)
     for row in rows:
         ax.plot(*np.stack([point[0], data.x[row]]).T, color="grey", linewidth=0.5, zorder=1)
     for code in np.argsort(-shares)[: np.count_nonzero(shares)]:
@@ -75,7 +74,7 @@ def plot_neighbours(model: Model, data: Dataset, query: Any, ax: Axes | None = N
             label=label,
             zorder=2,
         )
-    ax.scatter(*point.T, marker="*", s=160, color="black", label="query", zorder=3)
+    ax.scatter(point[:, 0], point[:, 1], marker="*", s=160, color="black", label="query", zorder=3)
     reach = 1.8 * np.abs(data.x[rows] - point).max(axis=0)
     limits = np.stack([point[0] - reach, point[0] + reach], axis=1) + np.outer(reach == 0, [-1, 1])
     ax.set(xlim=limits[0], ylim=limits[1], xlabel=plain(data.features[0]), ylabel=plain(data.features[1]))

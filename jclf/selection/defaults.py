@@ -1,6 +1,6 @@
 """The grid to try when the user names none: wide where runs are cheap, narrow where they are not."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from jclf.data.dataset import Dataset
@@ -44,7 +44,7 @@ def default_candidates(
     shape = Shape.of(data)
     small = is_small(shape)
     ks = [n for n in (range(1, 31) if small else (1, 3, 5, 10, 15, 20, 30, 50)) if n <= max(1, train_rows // 2)]
-    grids = {
+    grids: dict[str, Callable[[], list[Candidate]]] = {
         "logistic": lambda: grid(Logistic, l2=[0.01, 0.1, 1, 10] if small else [0.1, 1, 10], class_weight=class_weight),
         "knn": lambda: grid(KNN, weights=["uniform", "distance"], k=k or ks, class_weight=class_weight),
         "mlp": lambda: grid(

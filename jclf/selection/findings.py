@@ -62,7 +62,10 @@ def data_findings(data: Dataset, splits: Sequence[Split]) -> Iterator[Finding]:
         yield _duplicates(data, copies, distinct, splits)
     if data.test is not None and (seen := np.count_nonzero(~unseen_test_rows(data))):
         effect = "The headline leaves them out." if seen < len(data.test) else "This is no test of new rows."
-        yield Finding("test_overlap", f"{seen:,} of the {len(data.test):,} test rows are also in training. {effect}")
+        yield Finding(
+            "test_overlap",
+            f"{seen:,} of the {len(data.test):,} test rows, or their subjects, are also in training. {effect}",
+        )
     yield from _rare_classes(data)
     if data.schema.image_shape is None:
         yield from _target_leaks(data, distinct)
@@ -88,7 +91,7 @@ def _rare_classes(data: Dataset) -> Iterator[Finding]:
     labels = data.classes.tolist()
     parts = [f"{labels[index]!r} has {counted(rows[index], 'row')}" for index in np.flatnonzero(rare)]
     if data.groups is not None:
-        groups = pd.Series(data.groups).groupby(data.y).nunique()
+        groups = pd.Series(data.whole_groups).groupby(data.y).nunique()
         parts += [f"{labels[index]!r} occurs in 1 group only" for index in groups.index[groups == 1] if not rare[index]]
     if parts:
         more = f", and {len(parts) - 6} more classes are as rare" if len(parts) > 6 else ""

@@ -70,7 +70,7 @@ def _candidate(saved: dict[str, Any], file: Path, activation: Callable | None) -
     return candidate
 
 
-def _kinds(base: type) -> Iterator[type]:
+def _kinds(base: Any) -> Iterator[type]:
     for kind in base.__subclasses__():
         yield kind
         yield from _kinds(kind)

@@ -118,7 +118,8 @@ class Results:
 
     def per_class(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
         """Held-out precision, recall and ROC AUC of each class."""
-        return class_table(*self._held_out(model, seed)[1:], self.plan.data.classes)
+        _, truth, predicted, probabilities = self._held_out(model, seed)
+        return class_table(truth, predicted, probabilities, self.plan.data.classes)
 
     @cached_property
     def validation(self) -> "Results":

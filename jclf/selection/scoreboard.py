@@ -20,7 +20,7 @@ from jclf.selection.records import Run, RunKey
 class Scoreboard:
     """A row's loss is its mean over seeds and repeats, so no seed is ever picked for its score.
 
-    Test rows that are copies of training rows are left out, unless that would leave nothing.
+    Test rows that repeat a training row or subject are left out, unless that would leave nothing.
     """
 
     def __init__(self, plan: Plan, runs: Mapping[RunKey, Run]) -> None:

@@ -112,7 +112,8 @@ def _checked(data: Dataset, index: int, *sides: Any) -> Split:
         raise InputError(f"Split {index} has {len(train)} training and {len(held_out)} held-out rows.")
     if shared := np.count_nonzero(np.isin(held_out, train)):
         raise InputError(f"Split {index} has {shared} rows on both sides.")
-    if data.groups is not None and (cut := len(np.intersect1d(data.groups[train], data.groups[held_out]))):
+    groups = data.whole_groups
+    if groups is not None and (cut := len(np.intersect1d(groups[train], groups[held_out]))):
         raise InputError(
             f"Split {index} has {cut} groups on both sides, which would flatter the error. Use a number of "
             "folds or a splitter such as GroupKFold; or, to mix them on purpose, data.replace(groups=None)."

@@ -193,8 +193,8 @@ print(json.dumps([examples(theirs) == examples(ours), examples(theirs.test) == e
 """
 
 
-@pytest.mark.skipif(find_spec("tensorflow_datasets") is None, reason="needs the extra jclf[tfds]")
-def test_tfds_gives_the_same_mnist_offline(real_data, tmp_path):
+def test_tfds_gives_the_same_mnist_offline(real_data, require, tmp_path):
+    require(find_spec("tensorflow_datasets"), "needs the extra jclf[tfds]")
     folder = [real_data(f"mnist/{name}") for name in builtin.MNIST_SHA256][-1].parent.parent
     environment = os.environ | {"JCLF_DATA_DIR": str(folder), "TFDS_DATA_DIR": str(tmp_path)}
     output = subprocess.check_output([sys.executable, "-c", TFDS_SCRIPT], env=environment)

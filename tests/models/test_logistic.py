@@ -112,3 +112,11 @@ def test_the_threshold_moves_the_decision_only(iris):
     assert answers == [[1, 1], [0, 1], [0, 0]]
     with pytest.raises(jclf.InputError, match="needs 2 classes, and there are 3"):
         jclf.fit(iris, jclf.Logistic(threshold=0.3))
+
+
+def test_a_steep_fit_on_overlapping_classes_is_not_called_separable():
+    x = np.r_[np.linspace(-1, 1, 200), np.full(100, 1e5), np.full(100, -1e5)]
+    y = np.r_[np.random.default_rng(0).random(200) < expit(3 * x[:200]), np.ones(100), np.zeros(100)].astype(int)
+    summary = jclf.fit(jclf.Dataset(x, y), PLAIN).summary()
+    assert summary.problem is None
+    assert summary.table.low["x0"] < 3 < summary.table.high["x0"]

@@ -44,7 +44,7 @@ def test_latex_and_markdown_escape_labels():
 
 def test_labels_stay_text_in_plots_and_notebooks():
     x = np.random.default_rng(0).normal(size=(40, 2))
-    data = jclf.Dataset(pd.DataFrame(x, columns=["$a$", "b"]), LABELS * 10, name="<script>")
+    data = jclf.Dataset(pd.DataFrame(x, columns=["$a$", "b"]), np.repeat(LABELS, 10), name="<script>")
     results = jclf.sweep(data, jclf.KNN(30))
     model = results.refit()
     for ax in (
@@ -52,7 +52,7 @@ def test_labels_stay_text_in_plots_and_notebooks():
         report.plot_regions(model, data, new_axes(), resolution=20),
         report.plot_neighbours(model, data, [0, 0], new_axes()),
     ):
-        assert all(label in shown(ax) for label in LABELS)
+        assert [label for label in LABELS if label not in shown(ax)] == []
     assert "<script>" not in results._repr_html_()
     assert "KNN(k=30)" in results._repr_html_()
 

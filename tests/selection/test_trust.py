@@ -125,3 +125,20 @@ def test_expressions_are_chance_and_poses_are_not(real_data):
     real_data("cmu_faces")
     assert "chance" in kinds(jclf.load("faces:expression"))
     assert not {"chance", "target_leak"} & set(kinds(jclf.load("faces:pose")))
+
+
+def test_the_person_to_recognise_is_trained_on_while_the_others_are_held_out_whole(real_data):
+    real_data("cmu_faces")
+    data = jclf.load("faces:subject")
+    results = jclf.sweep(data, jclf.Logistic())
+    an2i = set(data.groups[data.classes[data.y] == "an2i"])
+    assert all(set(data.groups[s.train]) & set(data.groups[s.held_out]) == an2i for s in results.plan.splits)
+    assert results.best.error < 0.02
+
+
+def test_subjects_shared_with_the_test_file_are_kept_out_of_the_headline():
+    frame, y = signal()
+    table = frame.assign(who=[f"s{row // 10}" for row in range(300)], y=y)
+    results = jclf.sweep(jclf.load(table[:205], groups="who", test=table[205:]), jclf.Logistic())
+    assert dict(results.findings)["test_overlap"].startswith("5 of the 95 test rows")
+    assert results.best.rows == 90
