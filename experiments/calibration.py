@@ -61,9 +61,10 @@ def tabulate(folder: Path) -> None:
     by_scenario = sweeps.groupby("scenario", sort=False)
     table = by_scenario[list(names)].mean().rename(columns=names).assign(**{"data sets": by_scenario.size()})
     preface = (
-        "Written by `python -m experiments.calibration`. Each simulated data set gets a 5-fold sweep: 60 KNN candidates, "
-        "or, for the 200 independent rows, 24 of all three kinds. The true error is 0.5 on noise, and otherwise that of "
-        f"the refitted winner on {FRESH_ROWS:,} fresh subjects. Coverage is how often the 95% interval holds it."
+        "Written by `python -m experiments.calibration`. Each simulated data set gets a 5-fold sweep: 60 KNN "
+        "candidates, or, for the 200 independent rows, 24 of all three kinds. The true error is 0.5 on noise, and "
+        f"otherwise that of the refitted winner on {FRESH_ROWS:,} fresh subjects. Coverage is how often the 95% "
+        "interval holds it."
     )
     common.save_tables(folder, "Calibration of the headline", preface, {"Means over the data sets": table})
     write_claims(folder.parent)

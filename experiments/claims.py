@@ -26,12 +26,12 @@ that was available lacks its tables' cells, so its claims are those of its prose
 is our reading of it. A claim that does not replicate is a statement about these runs, not about the authors.
 """
 NOTES = {
-    "mnist": """The paper does not say how rows were batched or pixels scaled. These verdicts use pixels divided by 255 and
-the summed error of batches of 100. Its other possible readings are in the tables.""",
-    "faces": """Training error stands beside held-out error in every table. Scoring on images that were trained on would give
-the paper's figures for expression, but the text does not say that this was done, and we do not know.""",
-    "walle": """The simulated samples follow the post's table of metals and the spread of the author's files. They are other
-random draws, so exact votes and coefficients need not match on them.""",
+    "mnist": """The paper does not say how rows were batched or pixels scaled. These verdicts use pixels divided by
+255 and the summed error of batches of 100. Its other possible readings are in the tables.""",
+    "faces": """Training error stands beside held-out error in every table. Scoring on images that were trained on
+would give the paper's figures for expression, but the text does not say that this was done, and we do not know.""",
+    "walle": """The simulated samples follow the post's table of metals and the spread of the author's files. They
+are other random draws, so exact votes and coefficients need not match on them.""",
 }
 
 

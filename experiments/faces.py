@@ -104,10 +104,11 @@ def tabulate(folder: Path) -> None:
         {task: common.comparison_table(comparisons[comparisons.task == task]) for task in people}, names=["task"]
     )
     preface = (
-        f"Written by `python -m experiments.faces`: {runs[runs.kind == 'MLP'].epochs.max():,.0f} full-batch steps, and "
-        f"{runs.seed.nunique()} seeds, each with its own random split into 436 and 188 images ({runs.versions.iloc[0]}; "
-        f"{runs.device.iloc[0]}). Tables and figures are numbered as in the paper. Errors are mean ± standard deviation "
-        "over seeds, and confusion tables are for seed 0. A failed run has diverged or collapsed to one class. "
+        f"Written by `python -m experiments.faces`: {runs[runs.kind == 'MLP'].epochs.max():,.0f} full-batch steps, "
+        f"and {runs.seed.nunique()} seeds, each with its own random split into 436 and 188 images "
+        f"({runs.versions.iloc[0]}; {runs.device.iloc[0]}). Tables and figures are numbered as in the paper. "
+        "Errors are mean ± standard deviation over seeds, and confusion tables are for seed 0. "
+        "A failed run has diverged or collapsed to one class. "
         "The CMU Face Images are by Tom Mitchell (UCI Machine Learning Repository, doi:10.24432/C5JC79)."
     )
     common.save_tables(folder, "CMU faces", preface, tables)

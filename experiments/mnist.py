@@ -88,8 +88,9 @@ def tabulate(folder: Path) -> None:
     tables["Baselines"] = common.baseline_table(runs).drop(columns="sd")
     tables["Paired differences in error for Table 7, with 95% intervals"] = common.comparison_table(comparisons)
     preface = (
-        f"Written by `python -m experiments.mnist`: {runs.train_rows.max():,} training and {runs.held_out_rows.max():,} "
-        f"test images ({runs.versions.iloc[0]}; {runs.device.iloc[0]}). Tables and figures are numbered as in the paper. "
+        f"Written by `python -m experiments.mnist`: {runs.train_rows.max():,} training and "
+        f"{runs.held_out_rows.max():,} test images ({runs.versions.iloc[0]}; {runs.device.iloc[0]}). "
+        "Tables and figures are numbered as in the paper. "
         "Errors are mean ± standard deviation over seeds, and confusion tables are for seed 0. "
         "A failed run has diverged or collapsed to one class. MNIST is by LeCun, Cortes and Burges."
     )

@@ -121,7 +121,7 @@ def train(folder: Path, quick: bool, author: Path | None) -> None:
     for source, (waste, metals) in sources.items():
         note(f"Data: {source}")
         plots = folder if source == "simulated" else None
-        knn_values, knn_runs = which_metal(metals, quick, folder / "store" / source.strip("'s"), plots)
+        knn_values, knn_runs = which_metal(metals, quick, folder / "store" / source.removesuffix("'s"), plots)
         values = {"metal or plastic": metal_or_plastic(waste, quick, plots), "27 metals": knn_values}
         if source == "simulated":
             values["metal or plastic"]["best possible accuracy (Bayes rate)"] = simulated.waste_bayes_accuracy()
@@ -145,9 +145,10 @@ def tabulate(folder: Path) -> None:
         "accuracy", "training rows", "data"
     ).rename_axis(columns=None)
     preface = (
-        f"Written by `python -m experiments.walle` ({runs.versions.iloc[0]}; {runs.device.iloc[0]}). Accuracy is on the "
-        "post's 20% test split, and cross-validation is within the other 80%. a and b are for standardised density. "
-        "Queries are (density, conductivity). The author's samples are Jordan Moles's. The plots show simulated samples."
+        f"Written by `python -m experiments.walle` ({runs.versions.iloc[0]}; {runs.device.iloc[0]}). Accuracy is on "
+        "the post's 20% test split, and cross-validation is within the other 80%. a and b are for standardised "
+        "density. Queries are (density, conductivity). The author's samples are Jordan Moles's. The plots show "
+        "simulated samples."
     )
     common.save_tables(folder, "Wall-E", preface, tables, digits=4)
     write_claims(folder.parent)

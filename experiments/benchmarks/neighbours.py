@@ -55,7 +55,7 @@ def search_faiss(inputs: Inputs) -> Call:
 
 def neighbours_agree(ours: np.ndarray, theirs: np.ndarray) -> tuple[bool, str]:
     """Not always 100%: peers break ties their own way, and some round in float32."""
-    share = np.mean(np.all(np.sort(ours) == np.sort(theirs), axis=1))
+    share = float(np.mean(np.all(np.sort(ours) == np.sort(theirs), axis=1)))
     return share > 0.99, f"same neighbours for {share:.2%}"
 
 

@@ -47,7 +47,7 @@ def find_table(grid: Grid, header: bool | None, decimal: str | None, expected: C
     if not len(rows):
         raise InputError(f"{grid.source} has a header and no rows.")
 
-    used = grid.filled[rows].any(axis=0)
+    used = np.asarray(grid.filled[rows].any(axis=0))
     names = grid.row(top) if header else [""] * len(used)
     if header:
         names[0] = names[0].removeprefix("# ")  # As NumPy's savetxt writes it.
@@ -179,7 +179,7 @@ def _check_lengths(grid: Grid, rows: Rows, least: int, most: int) -> None:
     """A cell too many or too few shifts the others into the wrong columns, so it is never let through."""
     lengths = grid.lengths[rows]
     short = lengths < min(least, np.bincount(lengths).argmax())
-    long = grid.filled[rows, most:].any(axis=1)
+    long = np.asarray(grid.filled[rows, most:].any(axis=1))
     if (wrong := short | long).any():
         row = wrong.argmax()
         advice = "Add what is missing, leaving unknown cells blank."

@@ -37,11 +37,11 @@ def network_errors(runs: pd.DataFrame) -> pd.DataFrame:
         parts = zip(by_size.error.mean(), by_size.error.std(), failed, strict=True)
         sizes = failed.index.map(str)
         columns[f"{activation} held-out"] = pd.Series([_with_spread(*part) for part in parts], sizes)
-        columns[f"{activation} train"] = pd.Series(by_size.train_error.mean().to_numpy(), sizes)
+        columns[f"{activation} train"] = pd.Series([_with_spread(mean) for mean in by_size.train_error.mean()], sizes)
     return pd.concat(columns, axis=1, sort=False).rename_axis("hidden units")
 
 
-def _with_spread(mean: float, sd: float, failed: int) -> str:
+def _with_spread(mean: float, sd: float | None = None, failed: int = 0) -> str:
     parts = [
         f"{mean:.3f}" * pd.notna(mean),
         f"± {sd:.3f}" * pd.notna(sd),
