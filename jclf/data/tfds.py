@@ -49,7 +49,9 @@ def _prepare(name: str) -> tuple[Any, str, str]:
     try:
         import tensorflow_datasets as tfds
     except ImportError as error:
-        raise InputError(f"tfds:{name} needs TensorFlow Datasets: pip install 'jclf[tfds]'.") from error
+        raise InputError(
+            f"tfds:{name} needs the extra jclf[tfds]. In jclf's folder, run: pip install '.[tfds]'"
+        ) from error
 
     try:
         builder = tfds.builder(name, file_format="array_record")

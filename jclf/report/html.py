@@ -47,7 +47,7 @@ def to_html(results: Results, command: str | None = None) -> str:
         seeds=results.plan.seeds,
         splits=len(results.validation.board.cells) // len(results.validation.plan.seeds_on(0)),
         ranking=cells(ranking(results)),
-        networks=cells(network_errors(results.runs)) if "MLP" in set(results.runs.kind) else None,
+        networks=cells(network_errors(results.full_runs)) if "MLP" in set(results.runs.kind) else None,
         curves=[(title, _chart(draw)) for title, draw in _curves(results)],
         confusion=confusion if len(confusion) <= MOST_CONFUSION_CLASSES else None,
         confused_pairs=cells(pairs),

@@ -1,8 +1,12 @@
 """The tables that the terminal and the HTML report both show."""
 
+import math
+
 import pandas as pd
 
+from jclf.models.candidate import FAILED, show
 from jclf.selection.results import Results
+from jclf.selection.views import network_rows
 
 
 def ranking(results: Results, top: int = 8) -> pd.DataFrame:
@@ -29,19 +33,21 @@ def ranking(results: Results, top: int = 8) -> pd.DataFrame:
 
 def network_errors(runs: pd.DataFrame) -> pd.DataFrame:
     """By hidden size and activation: held-out error as mean ± sd over seeds, with training error beside it."""
-    networks, columns = runs[runs.kind == "MLP"], {}
-    for activation, own in networks.groupby("activation", sort=False):
-        by_seed = own.groupby(["hidden", "seed"], sort=False)[["error", "train_error"]].mean()
-        by_size = by_seed.groupby("hidden", sort=False)
-        failed = own.status.isin(["diverged", "collapsed"]).groupby(own.hidden, sort=False).sum()
-        parts = zip(by_size.error.mean(), by_size.error.std(), failed, strict=True)
-        sizes = failed.index.map(str)
-        columns[f"{activation} held-out"] = pd.Series([_with_spread(*part) for part in parts], sizes)
-        columns[f"{activation} train"] = pd.Series([_with_spread(mean) for mean in by_size.train_error.mean()], sizes)
-    return pd.concat(columns, axis=1, sort=False).rename_axis("hidden units")
+    networks = runs[runs.kind == "MLP"]
+    keys, rows = network_rows(networks), dict[tuple, dict]()
+    for (*row, activation), own in networks.groupby([*keys, "activation"], sort=False, dropna=False):
+        errors = own.groupby("seed").error.mean()
+        rows.setdefault(tuple(map(show, row)), {}).update(
+            {
+                f"{activation} held-out": _with_spread(errors.mean(), errors.std(), own.status.isin(FAILED).sum()),
+                f"{activation} train": _with_spread(own.train_error.mean()),
+            }
+        )
+    names = ["hidden units", *keys[1:]]
+    return pd.DataFrame([dict(zip(names, row, strict=True)) | cells for row, cells in rows.items()]).set_index(names)
 
 
-def _with_spread(mean: float, sd: float | None = None, failed: int = 0) -> str:
+def _with_spread(mean: float, sd: float = math.nan, failed: int = 0) -> str:
     parts = [
         f"{mean:.3f}" * pd.notna(mean),
         f"± {sd:.3f}" * pd.notna(sd),

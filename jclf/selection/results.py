@@ -68,19 +68,24 @@ class Results:
         columns = pd.DataFrame(settings, dtype=object, index=list(self.labels.values())).apply(views.tidy_column)
         return runs.join(columns, on="model")
 
+    @property
+    def full_runs(self) -> pd.DataFrame:
+        """`runs` without those that a learning curve trained on fewer rows."""
+        return self.runs[self.runs.split < sum(split.share == 1 for split in self.plan.splits)]
+
     def summary(self) -> pd.DataFrame:
         """A row per candidate, best first: mean scores, the error's spread over seeds, and failed runs."""
         shape = Shape.of(self.plan.data)
         sizes = {label: candidate.complexity(shape) for candidate, label in self.labels.items()}
-        return views.summary(self._full_runs(), self.metric, sizes)
+        return views.summary(self.full_runs, self.metric, sizes)
 
     def error_table(self, value: str = "error") -> pd.DataFrame:
         """The networks' mean of a column of `runs`, by hidden size (down) and activation (across)."""
-        return views.error_table(self._full_runs(), value)
+        return views.error_table(self.full_runs, value)
 
     def validation_curve(self, setting: str) -> pd.DataFrame:
         """Training and held-out error against a setting, with a `series` for each choice of the others."""
-        return views.validation_curve(self._full_runs(), self.labels, setting)
+        return views.validation_curve(self.full_runs, self.labels, setting)
 
     def learning_curve(self) -> pd.DataFrame:
         """Training and held-out error against the training rows, for a sweep with `train_sizes`."""
@@ -208,9 +213,6 @@ class Results:
     @cached_property
     def _winner(self) -> Candidate:
         return self.plan.candidates[self.validation.board.winner(self.metric)]
-
-    def _full_runs(self) -> pd.DataFrame:
-        return self.runs[self.runs.split < sum(split.share == 1 for split in self.plan.splits)]
 
     def _held_out(self, model: Which, seed: int | None) -> list[np.ndarray]:
         seed, candidate = self.plan.seeds[0] if seed is None else seed, self.candidate(model)

@@ -34,13 +34,17 @@ def summary(runs: pd.DataFrame, metric: str, sizes: Mapping[str, float]) -> pd.D
     return table.iloc[np.lexsort((table.index.map(sizes), table[metric].round(12), diverged))]
 
 
+def network_rows(networks: pd.DataFrame) -> list[str]:
+    """What tells the rows of a table of networks apart: hidden size, and any other setting that varies."""
+    others = [name for name in MLP().settings if name in networks and name not in ("hidden", "activation")]
+    return ["hidden", *(name for name in others if networks[name].nunique(dropna=False) > 1)]
+
+
 def error_table(runs: pd.DataFrame, value: str) -> pd.DataFrame:
     networks = runs[runs.kind == "MLP"]
     if networks.empty:
         raise InputError("The error table is for networks, and this sweep has none. See summary().")
-    others = [name for name in MLP().settings if name not in ("hidden", "activation")]
-    index = ["hidden", *(name for name in others if networks[name].nunique(dropna=False) > 1)]
-    means = networks.groupby([*index, "activation"], sort=False, dropna=False)[value].mean()
+    means = networks.groupby([*network_rows(networks), "activation"], sort=False, dropna=False)[value].mean()
     return means.unstack("activation", sort=False)
 
 

@@ -86,3 +86,12 @@ def test_with_many_classes_the_report_lists_the_commonest_mistakes():
     page = report.to_html(jclf.sweep(data, jclf.KNN(1)))
     assert "commonest mistakes" in page
     assert 'class="confusion' not in page
+
+
+def test_the_reports_network_table_averages_over_nothing_but_seeds_and_folds(iris):
+    networks = jclf.grid(jclf.MLP, hidden=2, l2=[0.03, 30], epochs=30)
+    results = jclf.sweep(iris, networks, train_sizes=[0.1])
+    table = report.to_html(results).split("Networks by size and activation")[1].split("</table>")[0]
+    for network in networks:
+        own = results.runs[(results.runs.l2 == network.l2) & (results.runs.train_rows == 120)]
+        assert f"<td>2</td><td>{network.l2:g}</td><td>{own.error.mean():.3f}</td>" in table
