@@ -28,8 +28,11 @@ is our reading of it. A claim that does not replicate is a statement about these
 NOTES = {
     "mnist": """The paper does not say how rows were batched or pixels scaled. These verdicts use pixels divided by
 255 and the summed error of batches of 100. Its other possible readings are in the tables.""",
-    "faces": """Training error stands beside held-out error in every table. Scoring on images that were trained on
-would give the paper's figures for expression, but the text does not say that this was done, and we do not know.""",
+    "faces": """A run collapses when the paper's first steps on the summed error push its units so far into saturation
+that they do not return in time. For an2i a float64 loop collapses on the same seeds. Such runs count in the means.
+
+Training error stands beside held-out error in every table. Scoring on images that were trained on would give
+the paper's figures for expression, but the text does not say that this was done, and we do not know.""",
     "walle": """The simulated samples follow the post's table of metals and the spread of the author's files. They
 are other random draws, so exact votes and coefficients need not match on them.""",
 }
@@ -95,12 +98,11 @@ def mnist_claims(folder: Path) -> Iterator[Claim | str]:
 def faces_claims(folder: Path) -> Iterator[Claim | str]:
     runs = read_records(folder, "runs").query("held_out == 'images'")
     comparisons = dict(list(read_records(folder, "comparisons").groupby("task")))
-    subject, glasses, pose, mood = (
-        _means(runs[runs.task == task]) for task in ("subject", "sunglasses", "pose", "expression")
-    )
-    yield Claim(
-        "One unit finds an2i with error 0", _span(subject.loc[1], 4), "at most 0.005", subject.loc[1].max() <= 0.005
-    )
+    glasses, pose, mood = (_means(runs[runs.task == task]) for task in ("sunglasses", "pose", "expression"))
+    for activation, own in runs.query("task == 'subject' and kind == 'MLP'").groupby("activation", sort=False):
+        error, collapsed = own.error.mean(), (own.status == "collapsed").sum()
+        ours = f"{error:.4f}; of {len(own)} runs, {(own.error == 0).sum()} make no error and {collapsed} collapse"
+        yield Claim(f"One {activation} unit finds an2i with error 0", ours, "a mean of at most 0.005", error <= 0.005)
     yield Claim(
         "One unit finds sunglasses with error 0.0106",
         _span(glasses.loc[1]),

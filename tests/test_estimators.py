@@ -5,12 +5,13 @@ import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 from sklearn import linear_model, neighbors, neural_network
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+import jclf
 from jclf import estimators
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -99,3 +100,12 @@ def test_kneighbors_is_scikit_learns_and_ties_agree_with_argmax():
     np.testing.assert_allclose(ours.kneighbors(x + 1, 6), theirs.kneighbors(x + 1, 6))
     assert np.any(ours.predict(x) != theirs.predict(x))  # so some votes are tied
     np.testing.assert_array_equal(ours.predict_proba(x).argmax(axis=1), ours.predict(x))
+
+
+def test_the_fitted_model_has_the_users_labels_and_column_names(tmp_path):
+    table = load_iris(as_frame=True)
+    estimator = estimators.LogisticRegression().fit(table.data, table.target_names[table.target])
+    estimator.model_.save(tmp_path / "new" / "model.npz")
+    reloaded = jclf.load_model(tmp_path / "new" / "model.npz")
+    np.testing.assert_array_equal(reloaded.predict(table.data.iloc[:, ::-1]), estimator.predict(table.data))
+    assert list(reloaded.coefficients().index[:4]) == table.feature_names

@@ -5,11 +5,16 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+import jax
+import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 import jclf
 from experiments import common
+from jclf.core.activations import resolve
+from jclf.core.initial import initial_layers
 
 STUDIES = {"mnist": "mnist", "faces": "cmu_faces", "walle": None, "calibration": None}
 
@@ -63,3 +68,20 @@ def test_a_verdict_changes_with_the_records(tmp_path):
     runs = pd.read_csv(folder / "runs.csv")
     runs.assign(error=0.01).to_csv(folder / "runs.csv", index=False)
     assert verdict()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_an2i_runs_collapse_exactly_where_a_float64_loop_does(real_data, seed):
+    real_data("cmu_faces")
+    data = jclf.load("faces:subject").subset(np.random.default_rng(seed).permutation(624)[:436])
+    (kernel, bias), last = initial_layers(jax.random.key(seed), (3840, 1, 1), resolve("logistic"), 0.5)
+    x, v, c = data.x / 255, last.kernel.item(), last.bias.item()
+    sums, gram = x @ kernel[:, 0] + bias, x @ x.T + 1
+    for _ in range(100_000):
+        hidden = expit(sums)
+        residuals = expit(v * hidden + c) - data.y
+        sums -= gram @ (0.001 * residuals * v * hidden * expit(-sums))
+        v, c = v - 0.001 * residuals @ hidden, c - 0.001 * residuals.sum()
+    runs = pd.read_csv(common.PUBLISHED / "faces" / "runs.csv")
+    ours = runs.query("task == 'subject' and activation == 'logistic' and seed == @seed").train_error.item()
+    assert np.mean((v * expit(sums) + c > 0) != data.y) == pytest.approx(ours, abs=1e-5)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jclf.cli.process import note
-from jclf.data.labels import BLANK_LABEL, match_labels
+from jclf.data.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
 from jclf.data.queries import read_queries
 from jclf.data.table import counted
 from jclf.report.text import to_csv
@@ -29,8 +29,10 @@ def run_prediction(folder: Path, source: str, **table_options: Any) -> None:
 
     if queries.labels is not None:
         truth = match_labels(model.classes, queries.labels)
-        if labelled := np.count_nonzero(truth != BLANK_LABEL):
+        labelled, unknown = np.count_nonzero(truth != BLANK_LABEL), np.count_nonzero(truth == UNKNOWN_LABEL)
+        if labelled > unknown:
             wrong = labelled - np.count_nonzero(truth == np.searchsorted(model.classes, labels))
             note(f"Error {wrong / labelled:.3f}: {wrong:,} wrong of {counted(labelled, 'labelled row')}.")
-        if unknown := np.count_nonzero((truth < 0) & (truth != BLANK_LABEL)):
-            note(f"That counts {counted(unknown, 'row')} with a label that the model has never seen.")
+        if unknown:
+            effect = "They count as wrong" if labelled > unknown else "Nothing was scored"
+            note(f"Found {counted(unknown, 'row')} with a label that the model has never seen. {effect}.")

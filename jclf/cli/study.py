@@ -49,6 +49,8 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
         note(f"Read {data!r}.")
         for sentence in data.notes:
             note(sentence)
+        if unused := _unused_flags(request, candidates):
+            note(f"Ignored {', '.join(unused)}, which no model in this sweep uses.")
         if not request.grid["kinds"] and "knn" not in default_kinds(data):
             note("KNN is left out, as it would be slow on data this large. To include it, name it in --model.")
 
@@ -74,6 +76,12 @@ def _candidates(data: Dataset, request: Request) -> list[Candidate]:
     weights = _class_weight(request.class_weight, data)
     candidates = default_candidates(data, train_rows, class_weight=weights, **request.grid)
     return [dataclasses.replace(c, **request.training) if isinstance(c, MLP) else c for c in candidates]
+
+
+def _unused_flags(request: Request, candidates: list[Candidate]) -> list[str]:
+    given, kinds = request.grid | request.training, {type(candidate).__name__ for candidate in candidates}
+    flags = {"MLP": ("hidden", "activation", *request.training), "KNN": ("k",)}
+    return [f"--{name.replace('_', '-')}" for kind in flags if kind not in kinds for name in flags[kind] if given[name]]
 
 
 def _class_weight(text: str | None, data: Dataset) -> Any:

@@ -131,6 +131,8 @@ def _locate(schema: Schema, wanted: list[str], table: Table) -> tuple[list[str],
         if len(layout) == len(names):
             by_position = dict(zip(layout, names, strict=True))
             return [by_position[name] for name in wanted], by_position.get(target)
+    if schema.image_shape:
+        raise InputError(f"{table.source} is a table, but the training data is images. Give an image or a folder.")
     raise InputError(
         f"{table.source} has {counted(len(names), 'column')}, but the training data has "
         f"{counted(len(wanted), 'feature')} among {len(everything):,} columns. Without a header on both, "

@@ -120,9 +120,10 @@ def parse_numbers(texts: pa.Array, decimal: str | None, *, insist: bool = False)
 
     bare = _undress(texts)
     with_point, with_comma = matches(bare, _WITH_POINT), matches(bare, _WITH_COMMA)
-    if not insist and (proven := _proven(with_point, with_comma)):
-        decimal = proven.pop() if len(proven) == 1 else None
-    ambiguous = with_point & with_comma & matches(bare, "[.,]") if decimal is None else nowhere
+    proven = set() if insist else _proven(with_point, with_comma)
+    if proven:
+        decimal = min(proven) if len(proven) == 1 else None
+    either_way = with_point & with_comma & matches(bare, "[.,]")
     plain = pc.if_else(
         with_comma & (~with_point | (decimal == ",")),
         pc.replace_substring(pc.replace_substring(bare, ".", ""), ",", "."),
@@ -130,6 +131,9 @@ def parse_numbers(texts: pa.Array, decimal: str | None, *, insist: bool = False)
     )
     numeric = with_point | with_comma
     values = _floats(pc.if_else(numeric, plain, None))
+    # Among the likes of 11,17 a lone 3.512 is as likely a slip of the mark as a value of thousands.
+    others, as_thousands = np.abs(values[numeric & ~either_way]), either_way & (np.abs(values) >= 1000)
+    ambiguous = either_way if decimal is None else as_thousands & bool(proven and others.max() < 100)
 
     percent = matches(texts, "%$")
     if (numeric & ~percent & (values != 0)).any():

@@ -229,7 +229,7 @@ class Dataset:
             self.classes, self.y = code_values(labels[kept], target, self.name)
             if target not in overrides.categorical:
                 _refuse_measurements(table, target, self.classes, self.y)
-            check_labels(self.classes, self.y, f"{self.name}, column {target!r}")
+            check_labels(self.classes, self.y, f"{self.name}, column {target!r}", remarks)
         else:
             self._read_labels(as_vector(y, "y", source_rows, self.name))
 

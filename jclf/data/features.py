@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 from jaxtyping import Float
 
 from jclf.data.cells import Cells, Numbers, matches, read_cells
@@ -28,6 +29,7 @@ _SERIAL_NAME = re.compile(
 )
 _COUNTER_NAME = re.compile(r"n|.*id|(.* )?(no|nr|num|number|numero|row|fila)( .*)?")
 _DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T].*)?$"
+_MARKED_NUMBER = r"^([<>≤≥~]=? ?)?[-+−]?\d[\d.,]*(\D{0,10}[23]?)$"
 
 
 @dataclass(frozen=True)
@@ -161,7 +163,16 @@ def _has_strays(cells: Cells, numbers: Numbers) -> bool:
     number_cells, word_cells = cells.counts[numeric].sum(), cells.counts[numbers.words].sum()
     words_are_rare = word_cells <= number_cells / 9 or word_cells == 1 < number_cells
     numbers_are_measured = numeric.sum() > _FEW or (numbers.values[numeric] % 1 != 0).sum() > 2
-    return bool(words_are_rare or (numbers_are_measured and numbers.words.sum() <= 5))
+    if words_are_rare or (numbers_are_measured and numbers.words.sum() <= 5):
+        return True
+    return len(cells.texts) > 2 * _FEW and _are_marked_numbers(cells)
+
+
+def _are_marked_numbers(cells: Cells) -> bool:
+    """Whether nearly all the texts are numbers, with a few kinds of unit or mark: 50 kg, 48,12* or <0,4."""
+    marked = matches(cells.texts, _MARKED_NUMBER)
+    marks = pc.replace_substring_regex(cells.texts.filter(marked), _MARKED_NUMBER, r"\1\2").unique()
+    return bool(marked.mean() > 0.9 and len(marks) <= 5)
 
 
 def _vet_mixture(table: Table, name: str, cells: Cells, numbers: Numbers) -> list[str]:
@@ -170,10 +181,11 @@ def _vet_mixture(table: Table, name: str, cells: Cells, numbers: Numbers) -> lis
         raise InputError(
             f"{table.first(name, cells, numbers.words)} is not a number. The column has "
             f"{counted(cells.counts[numbers.words].sum(), 'such cell')} among {cells.counts.sum():,}. "
-            "Correct the file, or name the column in --numeric to read words as blanks, in --categorical "
-            "to read it all as categories, or in --drop (numeric=, categorical= and drop= in Python)."
+            "Correct the file (a unit belongs in the header), or name the column in --numeric to read such cells as "
+            "blanks, in --categorical to read it all as categories, or in --drop (numeric=, categorical= and drop= "
+            "in Python)."
         )
-    if np.isnan(numbers.values).all():
+    if np.isnan(numbers.values).all() and not _are_marked_numbers(cells):
         return []
     examples = listing(sorted(cells.texts.to_pylist()), 5)
     return [f"Read {name!r} as categories, since it mixes numbers and words: {examples}."]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -24,6 +25,7 @@ from jclf.errors import InputError
 
 # In order of preference: a comma comes last because the others' files are full of decimal commas.
 _SEPARATORS = ("\t", ";", "|", ",")
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SAMPLE_LINES = 200
 _CELLS_PER_BATCH = 200_000
 _END = "\0end"
@@ -62,13 +64,13 @@ def read_text(path: Path, expected: Collection[str]) -> Grid:
     line_ends = raw.count(b"\n") or raw.count(b"\r")
     limits.check_table_cells(line_ends, str(path))
     limits.check_table_cells(line_ends + max(raw.count(mark.encode()) for mark in _SEPARATORS), str(path))
-    decoded = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if decoded is None:
+    # Of those that fit, the strictest. The library's own ranking takes UTF-8 with a few symbols for Windows-1252.
+    fitting = [match.encoding for match in from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf)]
+    if not fitting or ("utf_16" not in fitting and b"\0" in raw):
         raise InputError(
             f"{path} is not text in UTF-8, UTF-16 or Windows-1252. If it is a table, save it as CSV UTF-8."
         )
-    encoding = decoded.encoding
-    del decoded  # It holds a second copy of the file.
+    encoding = min(fitting, key=_ENCODINGS.index)
 
     def lines() -> Iterator[str]:
         return (line.removeprefix("\ufeff") for line in io.TextIOWrapper(io.BytesIO(raw), encoding))
@@ -172,11 +174,26 @@ def _numbered_rows(lines: Iterable[str], separator: str, path: Path) -> Numbered
                 return
             if row and row[-1].rstrip().endswith(_END):
                 break
+            end = reader.line_num  # type: ignore[attr-defined]
+            if end > start and _holds_whole_rows(row, separator):
+                raise InputError(
+                    f'{path}, lines {start} to {end} look like rows of the table, but two quotes (") make one cell '
+                    "of them. Remove the quotes or, if it is one cell, its line breaks."
+                )
             yield start, row
-            start = reader.line_num + 1  # type: ignore[attr-defined]
+            start = end + 1
     except csv.Error:
         pass  # The one error of a lenient reader is a cell of absurd length, which has the same cause.
     raise InputError(f'{path}, line {start}: a quote (") opens and is never closed. Close it or remove it.')
+
+
+def _holds_whole_rows(row: list[str], separator: str) -> bool:
+    """Whether a row of several lines would be several rows but for its quotes, as with ditto or inch marks."""
+    lines = [line.split(separator) for line in separator.join(row).split("\n")]
+    if len(row) < 2 or any(len(line) != len(row) for line in lines):
+        return False
+    columns = zip(*lines, strict=True)
+    return len(lines) > 3 or any(all(re.match(r" *[-+]?\d", cell) for cell in column) for column in columns)
 
 
 def _assemble(rows: NumberedRows, source: str, separator: str | None, notes: tuple[str, ...] = ()) -> Grid:

@@ -1,4 +1,4 @@
-"""Image files of any size and colour mode, as one array of bytes."""
+"""Image files of any size and colour mode, as one array of values from 0 to 255."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Real
 
 from jclf.data import limits
 from jclf.data.files import reading
@@ -62,7 +62,7 @@ def find_images(folder: Path) -> ImageFiles:
 
 def read_images(
     paths: list[Path], source: str, shape: tuple[int, ...] | None = None
-) -> tuple[UInt8[np.ndarray, "rows *shape"], list[str]]:
+) -> tuple[Real[np.ndarray, "rows *shape"], list[str]]:
     """Read images at `shape`. By default that is their commonest size, and in colour if any of them is."""
     sizes: Counter[tuple[int, int]] = Counter()
     any_colour = False
@@ -75,10 +75,13 @@ def read_images(
     wanted = shape or (*shrunk(max(sizes, key=lambda size: (sizes[size], size))), *[3] * any_colour)
     limits.check_cells(len(paths), int(np.prod(wanted)), source, "Use fewer images, or smaller or grey ones.")
 
-    pixels = np.empty((len(paths), *wanted), dtype=np.uint8)
+    pixels: np.ndarray = np.zeros((len(paths), *wanted), dtype=np.uint8)
     for row, path in enumerate(paths):
         with _opened(path) as image:
-            pixels[row] = to_pixels(image, wanted)
+            values = to_pixels(image, wanted)
+        if pixels.dtype == np.uint8 and values.dtype != np.uint8 and np.any(values % 1):
+            pixels = pixels.astype(np.float32)  # 12-bit data in 16-bit files would keep only 16 shades as bytes.
+        pixels[row] = values
     if shape is None and any_colour and all((image == image[..., :1]).all() for image in pixels):
         pixels = pixels[..., 0].copy()  # Grey pictures, saved as colour.
     resized = len(paths) - sizes[wanted[0], wanted[1]]
@@ -91,22 +94,24 @@ def shrunk(size: tuple[int, int]) -> tuple[int, int]:
     return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
 
 
-def to_pixels(image: Image, shape: tuple[int, ...]) -> UInt8[np.ndarray, "*shape"]:
+def to_pixels(image: Image, shape: tuple[int, ...]) -> Real[np.ndarray, "*shape"]:
     """The image as a viewer shows it (upright, and over white where it is transparent) at `shape`."""
     from PIL import Image, ImageOps
 
     image.draft(None, (4 * max(shape), 4 * max(shape)))  # JPEG can decode straight to a smaller size.
-    image = ImageOps.exif_transpose(image)
+    image, size = ImageOps.exif_transpose(image), (shape[1], shape[0])
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips at 255, which would turn a 16-bit image white.
         values, white = np.asarray(image, dtype=np.float32), 1 if image.mode == "F" else 65535
         if not (values.min() >= 0 and values.max() <= white):
             raise ValueError(f"its values lie outside 0..{white}, so it needs saving with 8 or 16 bits")
-        image = Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+        grey = np.asarray(Image.fromarray(values * (255 / white)).resize(size, Image.Resampling.LANCZOS))
+        grey = grey.clip(0, 255).round(4)
+        return grey if len(shape) == 2 else np.dstack([grey] * 3)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB" if len(shape) == 3 else "L")
-    return np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.LANCZOS))
+    return np.asarray(image.resize(size, Image.Resampling.LANCZOS))
 
 
 @contextmanager

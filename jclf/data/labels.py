@@ -53,11 +53,11 @@ def code_values(values: np.ndarray, what: str, source: str) -> tuple[np.ndarray,
     return distinct, order[codes].astype(np.int32)
 
 
-def check_labels(classes: np.ndarray, y: Int[np.ndarray, " rows"], source: str) -> None:
+def check_labels(classes: np.ndarray, y: Int[np.ndarray, " rows"], source: str, remarks: Sequence[str] = ()) -> None:
     if len(classes) == 1:
         raise InputError(
             f"{source}: all {len(y):,} rows belong to one class, {classes[0].item()!r}. "
-            "A classifier needs at least two classes: check the target."
+            + " ".join(["A classifier needs at least two classes: check the target.", *remarks])
         )
     limits.check_classes(len(classes), source)
 

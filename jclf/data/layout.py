@@ -66,7 +66,10 @@ def find_table(grid: Grid, header: bool | None, decimal: str | None, expected: C
     frame = pa.table(columns, names=distinct_names(names[j] for j in kept)).to_pandas()
     frame.index = pd.Index(grid.lines[rows])
     mark = decimal or _decimal_mark(columns, grid.separator)
-    return Table(frame, grid.source, grid.row_word, header, mark, decimal is not None, tuple(notes))
+    # An empty line has no cells at all, unless the table has only one column.
+    blank = np.flatnonzero(~np.asarray(grid.filled.any(axis=1)) & ((grid.lengths > 0) | (len(grid.columns) == 1)))
+    blank_rows = tuple(grid.lines[blank[(blank > top) & (blank < rows[-1])]].tolist())
+    return Table(frame, grid.source, grid.row_word, header, mark, decimal is not None, tuple(notes), blank_rows)
 
 
 def _kinds(cells: list[str] | pa.Array) -> tuple[np.ndarray, np.ndarray]:

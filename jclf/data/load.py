@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -129,7 +129,8 @@ def _read_folder(folder: Path) -> Dataset:
     if empty := [name for name in visible if name.lower() not in subfolders]:
         notes.append(f"Found no images in {listing(empty)}.")
     data = Dataset(pixels, files.labels[labelled], name=str(folder))
-    return data.replace(row_names=files.names[labelled], notes=(*files.notes, *notes))
+    schema = replace(data.schema, byte_valued=True)
+    return data.replace(schema=schema, row_names=files.names[labelled], notes=(*files.notes, *notes))
 
 
 def _read_split_folder(folder: Path, splits: dict[str, str]) -> Dataset:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -54,6 +55,8 @@ def read_queries(
     if isinstance(source, Dataset):
         x, notes = source.x_under(schema)
         return Queries(x, source.classes[source.y].astype(object), source.row_names, tuple(notes))
+    if isinstance(source, Mapping):  # One row, or a column for each name.
+        source = pd.DataFrame({name: pd.Series(values) for name, values in source.items()})
     if isinstance(source, pd.Series):  # One row of a DataFrame, or its only feature.
         source = source.to_frame() if schema.width == 1 else source.to_frame().T.infer_objects()
     if isinstance(source, pd.DataFrame):
@@ -81,6 +84,9 @@ def _from_table(schema: Schema, source: Path | pd.DataFrame, options: TableOptio
         levels = {level for column in schema.columns for level in column.levels or ()}
         if levels.intersection(table.names) and not any(match_name(n, table.names) for n in expected):
             table = read_table(source, replace(options, header=False), [])
+    # Without its blank rows, predictions pasted beside the input would shift. A test set's groups allow no blanks.
+    if table.blank_rows and not groups:
+        table = replace(table, frame=table.frame.reindex(table.frame.index.union(table.blank_rows)))
     x, target, notes = conform_table(schema, table)
     labels = None if target is None else read_labels(table, target, exact=True)[0]
     column = groups and match_name(groups, table.names)

@@ -33,7 +33,7 @@ class Schema:
     decimal: str | None = None
     """The source's decimal mark, where it showed one. It settles values like 1,234 in later files."""
     byte_valued: bool = False
-    """Whether `x` holds bytes, as image files do."""
+    """Whether `x` is on the scale of bytes, 0 to 255, as image files are."""
 
     @property
     def width(self) -> int:

@@ -28,6 +28,8 @@ class Table:
     """The mark to assume in a column that proves none. None if there is no telling."""
     decimal_given: bool = False
     notes: tuple[str, ...] = ()
+    blank_rows: tuple[int, ...] = ()
+    """Rows of empty cells between the others, which are not in `frame`."""
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, source: str, decimal: str | None = None) -> Table:

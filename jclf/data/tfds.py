@@ -80,4 +80,6 @@ def _fit(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     from PIL import Image
 
     pixels = pixels[..., 0] if pixels.shape[-1] == 1 else pixels
-    return pixels if pixels.shape == shape and pixels.dtype == np.uint8 else to_pixels(Image.fromarray(pixels), shape)
+    if pixels.shape == shape and pixels.dtype == np.uint8:
+        return pixels
+    return to_pixels(Image.fromarray(pixels), shape).round().astype(np.uint8)

@@ -3,6 +3,7 @@
 import numbers
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from jclf.data.dataset import Dataset
 from jclf.data.limits import check_cells
+from jclf.data.schema import Column
 from jclf.models.candidate import Candidate
 from jclf.selection.model import Model, fit
 
@@ -40,10 +42,18 @@ class Adapter(ClassifierMixin, BaseEstimator):
     def _fit(self, data: Dataset, candidate: Candidate, random_state: Any = 0) -> None:
         whole = isinstance(random_state, numbers.Integral)
         seed = int(random_state) % 2**31 if whole else int(check_random_state(random_state).randint(2**31))
-        self.model_ = fit(data, candidate, seed=seed)
+        self.model_ = self._relabelled(fit(data, candidate, seed=seed))
         if self.model_.status == "out_of_steps":
             message = f"{type(self).__name__} had not converged after {self.model_.history.epochs} epochs."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _relabelled(self, model: Model) -> Model:
+        """With the user's labels and column names, so that it can be used and saved like any other."""
+        model = replace(model, classes=np.array(self.classes_.tolist()))
+        if not (names := tuple(getattr(self, "feature_names_in_", ()))):
+            return model
+        schema = replace(model.schema, columns=tuple(map(Column, names)), named=True)
+        return replace(model, schema=schema, encoding=replace(model.encoding, names=names))
 
     def _class_weight(self, class_weight: Any) -> Any:
         if not isinstance(class_weight, Mapping):

@@ -187,6 +187,8 @@ def show(value: Any) -> str:
     """A setting as it reads in a label."""
     if isinstance(value, float):
         return np.format_float_positional(value, trim="-") if 1e-4 <= value < 1e6 else f"{value:.12g}"
+    if isinstance(value, tuple) and all(isinstance(pair, tuple) for pair in value):  # class weights
+        return "{" + ", ".join(f"{label}: {show(weight)}" for label, weight in value) + "}"
     return getattr(value, "__name__", "custom").strip("<>") if callable(value) else str(value)
 
 

@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from jclf.data.dataset import Dataset
+from jclf.data.table import counted
 from jclf.errors import InputError
 from jclf.report.axes import axes_or_new, plain
 from jclf.selection.model import Model
@@ -85,7 +86,10 @@ def plot_neighbours(model: Model, data: Dataset, query: Any, ax: Axes | None = N
 def _require_numeric(data: Dataset, count: int, plot: str) -> None:
     numeric = sum(column.levels is None for column in data.schema.columns)
     if (numeric, data.x.shape[1]) != (count, count):
-        raise InputError(f"{plot} takes {count} numeric features, and the data has {numeric} of {data.x.shape[1]}.")
+        raise InputError(
+            f"{plot} takes {counted(count, 'numeric feature')}, and the data has {numeric}"
+            + (f" among its {data.x.shape[1]} features." if numeric < data.x.shape[1] else ".")
+        )
 
 
 def _rows(data: Dataset, values: np.ndarray) -> Dataset:

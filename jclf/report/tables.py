@@ -16,18 +16,14 @@ def ranking(results: Results, top: int = 8) -> pd.DataFrame:
     kinds = order.index.map({label: type(candidate).__name__ for candidate, label in results.labels.items()})
     order = order[(pd.RangeIndex(len(order)) < top) | ~kinds.duplicated() | (order.index == results.smallest)]
 
-    summary = chooser.summary()
-    table = pd.DataFrame({"train error": summary.train_error[order.index]})
-    table[f"{'held-out' if chooser is results and results.plan.data.test is None else 'validation'} {name}"] = order[
-        metric
-    ]
-    if results.board.on_test:
-        if chooser is results:
-            table = table.iloc[:, :1]
-        table[f"test {name}"] = results.summary()[metric]
-    table["ties with best"] = order.tied.map({True: "yes", False: "no"})
     guess = "(guess the class shares)" if metric == "log_loss" else "(guess the commonest class)"
-    table.loc[guess, table.columns[1]] = chooser.board.baseline(metric)
+    table = pd.DataFrame({"train error": chooser.summary().train_error}, index=[*order.index, guess])
+    if not chooser.board.on_test:
+        rows = "held-out" if results.plan.data.test is None else "validation"
+        table[f"{rows} {name}"] = [*order[metric], chooser.board.baseline(metric)]
+    if results.board.on_test:
+        table[f"test {name}"] = [*results.summary()[metric][order.index], results.board.baseline(metric)]
+    table["ties with best"] = order.tied.map({True: "yes", False: "no"})
     return table.rename_axis("model")
 
 

@@ -21,7 +21,12 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers are left alone."""
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers are left alone.
+
+    The index is written too, unless it only numbers the rows.
+    """
+    if any(table.index.names) or not pd.api.types.is_integer_dtype(table.index):
+        table = table.reset_index(allow_duplicates=True)
 
     def defused(value: Any) -> Any:
         formula = isinstance(value, str) and len(value) > 1 and value.lstrip(" ").startswith(tuple("=+-@\t\r"))

@@ -25,6 +25,7 @@ class Resamples(NamedTuple):
     overall: Float[np.ndarray, " candidates"]
     drawn: Float[np.ndarray, "resamples candidates"]
     left_out: Float[np.ndarray, "resamples candidates"]
+    left_out_weight: Float[np.ndarray, " resamples"]
 
 
 def resample(
@@ -45,7 +46,8 @@ def resample(
         left_out.append((times == 0) @ totals.T)
     with np.errstate(invalid="ignore"):  # with very few units, a resample may leave none out
         parts = (totals.sum(axis=1), np.concatenate(drawn), np.concatenate(left_out))
-        return Resamples(*(sums[..., :-1] / sums[..., -1:] for sums in parts))
+        overall, within, outside = (sums[..., :-1] / sums[..., -1:] for sums in parts)
+    return Resamples(overall, within, outside, left_out_weight=parts[2][:, -1])
 
 
 def plain(resamples: Resamples, candidate: int) -> Estimate:
@@ -54,11 +56,19 @@ def plain(resamples: Resamples, candidate: int) -> Estimate:
 
 
 def corrected(choose_by: Resamples, score_by: Resamples, eligible: Int[np.ndarray, " candidates"]) -> Estimate:
-    """For the best of `eligible`, where a tie goes to the first."""
-    winners = eligible[choose_by.drawn[:, eligible].round(12).argmin(axis=1)]
-    scores = score_by.left_out[np.arange(len(winners)), winners]
-    scores = scores[~np.isnan(scores)]
-    return _estimate(scores.mean(), scores) if len(scores) else plain(score_by, winners[0])
+    """For the best of `eligible`, where a tie goes to the first: its score, plus the price of choosing.
+
+    The price is how much worse each resample's own winner does than the overall winner on the rows left out.
+    Resamples count by those rows' weight. A plain mean of their scores would underrate a large group.
+    """
+    best = eligible[choose_by.overall[eligible].round(12).argmin()]
+    usable = np.flatnonzero(score_by.left_out_weight > 0)
+    if not len(usable):
+        return plain(score_by, best)
+    winners = eligible[choose_by.drawn[usable][:, eligible].round(12).argmin(axis=1)]
+    scores = score_by.left_out[usable, winners]
+    price = np.average(scores - score_by.left_out[usable, best], weights=score_by.left_out_weight[usable])
+    return _estimate(max(0, score_by.overall[best] + price), scores)
 
 
 def difference(resamples: Resamples, a: int, b: int, by_seed: Float[np.ndarray, " seeds"]) -> Estimate:

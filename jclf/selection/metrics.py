@@ -30,15 +30,13 @@ def row_weights(metric: str, truth: Labels) -> Float[np.ndarray, " rows"]:
     return 1 / np.bincount(truth)[truth] if metric == "balanced_error" else np.ones(len(truth))
 
 
-def baseline(metric: str, truth: Labels) -> float:
-    """The score of always guessing the commonest class or, for log loss, the class shares."""
-    shares = np.unique(truth, return_counts=True)[1] / len(truth)
-    scores = {
-        "error": 1 - shares.max(),
-        "balanced_error": 1 - 1 / len(shares),
-        "log_loss": -shares @ np.log(shares),
-    }
-    return float(scores[metric])
+def baseline(metric: str, truth: Labels, known: Labels) -> float:
+    """The score on `truth` of always guessing the commonest class of `known` or, for log loss, its class shares."""
+    counts = np.bincount(known, minlength=truth.max() + 1)
+    commonest = counts == counts.max()  # a tie is shared, so that no label's name decides it
+    guess = counts / len(known) if metric == "log_loss" else commonest / commonest.sum()
+    losses = -np.log(np.maximum(guess, SMALLEST_PROBABILITY)) if metric == "log_loss" else 1 - guess
+    return float(np.average(losses[truth], weights=row_weights(metric, truth)))
 
 
 def run_scores(run: Run) -> dict[str, Any]:

@@ -101,6 +101,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file of arrays and JSON, which `load_model` reads."""
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(Path(path), self.to_bytes())
 
     def to_bytes(self) -> bytes:

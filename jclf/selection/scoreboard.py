@@ -94,4 +94,5 @@ class Scoreboard:
         return bootstrap.difference(resamples, a, b, by_seed[a] - by_seed[b])
 
     def baseline(self, metric: str) -> float:
-        return baseline(metric, self.scored.y[self.rows])
+        truth = self.scored.y[self.rows]
+        return baseline(metric, truth, self.plan.data.y if self.on_test else truth)

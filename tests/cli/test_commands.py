@@ -90,7 +90,7 @@ def test_a_test_file_class_weights_and_a_metric(run, table, tmp_path):
     done = run(f"sweep train.csv --test test.csv {QUICK} --metric balanced_error --class-weight 'A_B%=2' --json")
     best = json.loads(done.stdout)["best"]
     assert (best["on_test"], best["metric"]) == (True, "balanced_error")
-    assert "('a_b%', 2.0)" in best["model"]
+    assert "a_b%: 2" in best["model"]
     (folder,) = (tmp_path / "jclf-results").iterdir()
     assert f"Error {best['error']:.3f}" in run(f"predict {folder} test.csv").stderr
 

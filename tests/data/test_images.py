@@ -98,3 +98,11 @@ def test_the_faces_in_a_folder_per_pose(real_data, tmp_path):
     ours = raw.x[np.argsort(raw.y, kind="stable")].astype(float)
     factor = data.x.sum(axis=1, keepdims=True) / ours.sum(axis=1, keepdims=True)
     np.testing.assert_allclose(ours * factor, data.x, atol=1.5)
+
+
+def test_dim_16_bit_images_keep_their_shades(put, tmp_path):
+    dim = [PICTURE.astype(np.uint16) // 10 + level for level in (100, 101, 3000)]
+    paths = [put(name, pixels) for name, pixels in zip(("a/1.png", "a/2.png", "b/3.png"), dim, strict=True)]
+    data = load(tmp_path)
+    np.testing.assert_array_equal(np.rint(data.x * 257), np.reshape(dim, (3, -1)))
+    np.testing.assert_array_equal(read_queries(data.schema, paths[1]).x, data.x[1:2])

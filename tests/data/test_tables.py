@@ -114,6 +114,13 @@ def test_merged_labels_and_numbers_typed_as_text(tmp_path):
         (CLEAN.replace("León,sí", 'León,"sí'), {}, "line 5.*never closed"),
         (CLEAN, {"groups": "peso"}, "line 4, column 'peso'.*blank"),
         ("x;y\n1.234;a\n2.500;b\n", {}, "line 2, column 'x': '1.234'.*--decimal"),
+        ("x;y\n11,17;a\n3.512;b\n", {}, "line 3, column 'x': '3.512'.*--decimal"),
+        (CLEAN.replace("León", '"'), {}, "lines 3 to 5 look like rows"),
+        (CLEAN.replace("25,León", '25,"León').replace(",,Ñuble", ',,Ñuble 5"'), {}, "lines 3 to 4 look like rows"),
+        ("x,y\n" + "".join(f"{50 + i} kg,{i % 2}\n" for i in range(30)) * 9, {}, "'50 kg' is not a number.*unit"),
+        ("x;y\n" + "".join(f"{'<' * (i % 2)}{i},4;{i % 2}\n" for i in range(30)), {}, "'<1,4' is not a number"),
+        (CLEAN.encode("utf-16-le"), {}, "not text"),
+        ("x,y\n1,AA\n2,Aa\n", {}, "one class.*--categorical"),
         ("5,x,1\n1,2,0\n3,4,1\n", {}, "--header or --no-header"),
         (bytes(range(256)) * 9, {}, "not text"),
     ],
@@ -121,6 +128,12 @@ def test_merged_labels_and_numbers_typed_as_text(tmp_path):
 def test_a_doubtful_table_is_refused_with_its_cause(save, content, options, message):
     with pytest.raises(InputError, match=message):
         load(save(content), **options)
+
+
+@pytest.mark.parametrize("label", ["sano", "≤µ°±²", "½", "Ã"])
+def test_utf8_with_symbols_is_never_taken_for_windows_1252(save, label):
+    data = load(save("peso;v;clase\n" + "".join(f"8,5{i};−{i},5;{[label, 'enfermo'][i % 2]}\n" for i in range(40))))
+    assert (data.x[1, 1], set(data.classes)) == (-1.5, {label, "enfermo"})
 
 
 def test_a_missing_file_gets_a_suggestion():
@@ -228,6 +241,7 @@ def test_any_text_gives_a_data_set_or_a_message(scratch, pieces):
         ),
         (f"{HEADER}\n2000,1.234,,\n2001,2,León,sí\n", [[2000, 1.234, np.nan], [2001, 2, 0]], [None, "sí"]),
         (f"{HEADER}\n2000,,,\n", [[2000, np.nan, np.nan]], [None]),
+        ("año;peso;región\n1;2;León\n;;\n\n3;4;León\n;;\n", [[1, 2, 0], [np.nan] * 3, [3, 4, 0]], None),
         ("2000,2.5,Ñuble\n", [[2000, 2.5, 1]], None),
         ("2000,2.5,Ñuble,no\n", [[2000, 2.5, 1]], ["no"]),
         ("año;peso;región\n2000;1.234;León\n", [[2000, 1234, 0]], None),
@@ -256,6 +270,7 @@ def test_new_rows_that_do_not_fit(save):
         read_queries(schema, save("1,2\n"))
     metals = load("metals").schema
     assert read_queries(metals, [18.5, 43]).x.tolist() == [[18.5, 43]]
+    assert read_queries(schema, {"región": "León", "peso": 2.5, "año": 2000}).x.tolist() == [[2000, 2.5, 0]]
     with pytest.raises(InputError, match=r"3 features.*has 2"):
         read_queries(metals, [[1, 2, 3]])
     with pytest.raises(InputError, match="NaN"):

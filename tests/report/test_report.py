@@ -31,6 +31,10 @@ def test_csv_defuses_formulas_and_leaves_numbers():
     assert rows == [f"{cell},-1" for cell in ("'=1+1", "'@x", "'+cmd", "'-2+3", "-1", "-1.5e3", "-", "ok")]
 
 
+def test_csv_keeps_the_row_labels():
+    assert report.to_csv(jclf.confusion_table(["=a", "b"], ["b", "b"])) == "true,'=a,b\n'=a,0,1\nb,0,1\n"
+
+
 def test_latex_and_markdown_escape_labels():
     table = pd.DataFrame({"$x$|": [-1, 2]}, index=["a_b%", "<b>\\"])
     assert report.to_latex(table).splitlines()[1:5] == [
@@ -93,5 +97,5 @@ def test_the_reports_network_table_averages_over_nothing_but_seeds_and_folds(iri
     results = jclf.sweep(iris, networks, train_sizes=[0.1])
     table = report.to_html(results).split("Networks by size and activation")[1].split("</table>")[0]
     for network in networks:
-        own = results.runs[(results.runs.l2 == network.l2) & (results.runs.train_rows == 120)]
-        assert f"<td>2</td><td>{network.l2:g}</td><td>{own.error.mean():.3f}</td>" in table
+        own = results.runs[(results.runs.l2 == network.l2) & (results.runs.split < 5)]
+        assert f"<td>2</td><td>{network.l2:g}</td><td>{own.error.mean():.3f}" in table

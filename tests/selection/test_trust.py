@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.dummy import DummyClassifier
+from sklearn.metrics import balanced_accuracy_score, log_loss
 
 import jclf
 from jclf.selection import bootstrap
@@ -36,6 +38,26 @@ def test_one_candidates_interval_is_binomial_and_groups_widen_it():
     np.testing.assert_allclose(rows[1:], stats.binomtest(400, 2000).proportion_ci(), atol=0.003)
     groups = bootstrap.plain(bootstrap.resample(losses, np.ones(2000), np.arange(2000) // 20), 0)
     np.testing.assert_allclose(groups[1:], stats.binomtest(20, 100).proportion_ci(), atol=0.02)
+
+
+def test_a_large_group_counts_by_its_rows_however_many_candidates_there_are():
+    units = np.r_[np.arange(100) // 5, np.full(100, 20)]
+    losses = np.tile((units == 20) & (np.arange(200) % 2 == 0), (2, 1)).astype(float)
+    resamples = bootstrap.resample(losses, np.ones(200), units)
+    assert bootstrap.corrected(resamples, resamples, np.arange(2)).value == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("metric", ["error", "balanced_error", "log_loss"])
+def test_guessing_on_a_test_set_knows_only_the_training_rows(metric):
+    x, y, test_y = np.arange(90.0), np.repeat([0, 1, 2], [50, 20, 20]), np.repeat([0, 1], [5, 15])
+    board = jclf.sweep(jclf.Dataset(x, y, test=(np.arange(20) + 0.5, test_y)), jclf.KNN(1)).board
+    dummy = DummyClassifier().fit(x, y)
+    theirs = {
+        "error": 1 - dummy.score(test_y, test_y),
+        "balanced_error": 1 - balanced_accuracy_score(test_y, dummy.predict(test_y)),
+        "log_loss": log_loss(test_y, dummy.predict_proba(test_y), labels=[0, 1, 2]),
+    }
+    assert board.baseline(metric) == pytest.approx(theirs[metric])
 
 
 def test_no_errors_is_not_certainty():
