@@ -24,7 +24,8 @@ def grid_jclf() -> Call:
     # l2 is scikit-learn's default alpha of 1e-4 on each of 300 batches.
     base = jclf.MLP(solver="adam", batch_size=200, learning_rate=0.003, epochs=EPOCHS, l2=0.03, scale="none")
     networks = jclf.grid(base, hidden=SIZES, activation=["logistic", "arctan"])
-    return lambda: sweep(data, networks, seeds=SEEDS, progress=False).error_table()["logistic"].to_numpy()
+    options: dict = {"seeds": SEEDS, "score_train": False, "progress": False}  # the peer scores only the test rows
+    return lambda: sweep(data, networks, **options).error_table()["logistic"].to_numpy()
 
 
 def _sklearn_error(data: tuple, size: int, activation: str, seed: int) -> float:

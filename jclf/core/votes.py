@@ -49,18 +49,22 @@ def tally(
     strength = np.ones_like(distances)
     if by_distance:  # relative to the nearest, which cannot overflow or divide by zero
         np.divide(distances[:, :1], distances, out=strength, where=distances > 0)
-    sizes = voters.sizes[indices]
-    before = np.cumsum(sizes, axis=1) - sizes
-    queries, edge = np.arange(len(indices)), _tie_breaker(indices, voters)
+    edge, reach = _tie_breaker(indices, voters), max(ks)
+    if voters.sizes.max() > 1:  # a point votes once for each of its rows
+        taken = rows_taken(voters.sizes[indices], reach).ravel()
+        indices, strength = (part.repeat(taken).reshape(-1, reach) for part in (indices, strength))
 
     votes = np.zeros_like(edge)
-    place = np.zeros(len(indices), np.intp)
-    for k in range(1, max(ks) + 1):
-        ballot = voters.ballots.take(indices[queries, place], axis=0)
-        votes += ballot * strength[queries, place, None] if by_distance else ballot
-        if k in ks:
-            yield k, votes, np.argmax(votes * edge, axis=1)
-        place += before[queries, place] + sizes[queries, place] == k
+    for place in range(reach):
+        ballot = voters.ballots.take(indices[:, place], axis=0)
+        votes += ballot * strength[:, place, None] if by_distance else ballot
+        if place + 1 in ks:
+            yield place + 1, votes, np.argmax(votes * edge, axis=1)
+
+
+def rows_taken(sizes: Int[np.ndarray, "queries points"], k: int) -> Int[np.ndarray, "queries points"]:
+    """How many rows of each point, nearest first, are among the nearest k."""
+    return np.clip(k - (np.cumsum(sizes, axis=1) - sizes), 0, sizes)
 
 
 def _tie_breaker(indices: Int[np.ndarray, "queries k"], voters: Voters) -> Float[np.ndarray, "queries classes"]:
@@ -72,5 +76,6 @@ def _tie_breaker(indices: Int[np.ndarray, "queries k"], voters: Voters) -> Float
         np.copyto(first_met, place, where=present.take(indices[:, place], axis=0))
     # Classes met at the same point go by their size, then by their votes point by point: never by name.
     profiles = np.column_stack([np.round(voters.sizes @ voters.ballots, 6), voters.ballots.T])
-    standing = np.argsort(sorted_order(-profiles)[0])
+    # The big-endian bytes of numbers that are not negative sort as the numbers do.
+    standing = np.argsort(sorted(range(classes), key=lambda c: profiles[c].astype(">f8").tobytes(), reverse=True))
     return 1 + 1e-9 / (1 + first_met + standing / classes)

@@ -10,7 +10,7 @@ from jaxtyping import PRNGKeyArray
 
 from jclf.core.devices import local_mesh
 from jclf.core.search import Neighbours, search
-from jclf.core.votes import Voters, sorted_order, tally
+from jclf.core.votes import Voters, rows_taken, sorted_order, tally
 from jclf.errors import InputError
 from jclf.models.candidate import (
     Candidate,
@@ -91,10 +91,11 @@ class KNN(Candidate):
         sizes = params["sizes"]
         if len(sizes) == len(params["rows"]):
             return Neighbours(distances, params["rows"][points])
-        before = np.cumsum(sizes[points], axis=1) - sizes[points]
-        taken = np.clip(self.k - before, 0, sizes[points]).ravel()
-        offsets = ((np.cumsum(sizes) - sizes)[points] - before).repeat(taken).reshape(-1, self.k)
-        return Neighbours(distances.repeat(taken).reshape(-1, self.k), params["rows"][offsets + np.arange(self.k)])
+        taken = rows_taken(sizes[points], self.k)
+        firsts, before = (np.cumsum(sizes) - sizes)[points], np.cumsum(taken, axis=1) - taken
+        offsets = (firsts - before).repeat(taken.ravel()).reshape(-1, self.k)
+        distances = distances.repeat(taken.ravel()).reshape(-1, self.k)
+        return Neighbours(distances, params["rows"][offsets + np.arange(self.k)])
 
     def predict(self, params: Params, x: Encoded) -> tuple[Labels, Probabilities]:
         labels, shares = _vote([self], params, x, Context(local_mesh()), np.float64)[self]

@@ -114,7 +114,7 @@ class MLP(Candidate):
         mlp_training.check_memory(self, shape)
 
     def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
-        trained = mlp_training.train_bundle([self], train, key[None], context)
+        trained = mlp_training.train_bundle([self], train, key[None], context, score_train=False)
         params = trained.scaling._asdict()
         for depth, (kernel, bias) in enumerate(trained.layers(seed=0, network=0)):
             params |= {f"kernel{depth}": kernel, f"bias{depth}": bias}
@@ -138,7 +138,7 @@ class MLP(Candidate):
     @classmethod
     def evaluate(cls, bundle: Sequence[Self], job: Job) -> Iterator[tuple[Self, int, Outcome]]:
         keys = jax.vmap(jax.random.key)(np.array(job.seeds, np.uint32))
-        trained = mlp_training.train_bundle(bundle, job.train, keys, job.context)
+        trained = mlp_training.train_bundle(bundle, job.train, keys, job.context, job.score_train)
         queries = job.train.once(
             ("queries", bundle[0].scale),
             lambda: trained.scaling.apply(job.queries, shape=(job.query_capacity, job.train.shape.features)),
@@ -146,7 +146,8 @@ class MLP(Candidate):
         for lane, seed in enumerate(job.seeds):
             answers = trained.probabilities(lane, queries)[:, : len(job.queries)]
             for index, candidate in enumerate(bundle):
-                history, on_train = trained.histories[lane][index], trained.train_predicted[lane][index]
+                history = trained.histories[lane][index]
+                on_train = trained.train_predicted[lane][index] if job.score_train else None
                 yield (
                     candidate,
                     seed,

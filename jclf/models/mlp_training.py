@@ -85,7 +85,7 @@ class Trained:
     wide: list[list[packed.Wide]]
     """For each seed."""
     histories: list[list[History]] = field(default_factory=list)
-    train_predicted: list[Labels] = field(default_factory=list)
+    train_predicted: list[Sequence[Labels | None]] = field(default_factory=list)
 
     def layers(self, seed: int, network: int) -> list[Layer]:
         first, *rest = packed.extract(self.pack, self.wide[seed], network)
@@ -95,7 +95,9 @@ class Trained:
         return np.asarray(packed.probabilities(self.pack, self.wide[seed], scaled)).transpose(1, 2, 0)
 
 
-def train_bundle(bundle: Sequence["MLP"], examples: Examples, keys: PRNGKeyArray, context: Context) -> Trained:
+def train_bundle(
+    bundle: Sequence["MLP"], examples: Examples, keys: PRNGKeyArray, context: Context, score_train: bool
+) -> Trained:
     networks, mesh = [network.resolved(examples.shape) for network in bundle], context.mesh
     first, seeds = networks[0], len(keys)
     scaling = scaling_for(first.scale, examples)
@@ -158,16 +160,24 @@ def train_bundle(bundle: Sequence["MLP"], examples: Examples, keys: PRNGKeyArray
         kept = [packed.from_gram(wide, start, x) for wide, start in zip(kept, starts, strict=True)]
     trained = Trained(pack, scaling, kept)
     everything = x if gram or stopping else batch.x
-    y, weights = np.pad(examples.y, (0, len(x) - len(examples))), examples.weights(first.class_weight)
     for seed, wide in enumerate(kept):
-        predicted, p_true = (
-            np.asarray(part)[:, : len(examples)] for part in packed.verdicts(pack, wide, everything, y)
-        )
-        histories = (history_of(state, seed, n, first.epochs, bool(stopping)) for n in range(len(networks)))
-        each_network = zip(histories, predicted, p_true, strict=True)
-        trained.histories.append([_judged(*network, examples.y, weights) for network in each_network])
+        histories = [history_of(state, seed, n, first.epochs, bool(stopping)) for n in range(len(networks))]
+        predicted: Any = [None] * len(networks)
+        if score_train or not _all_tell_rows_apart(pack, wide, x[: len(examples)]):
+            y = np.pad(examples.y, (0, len(x) - len(examples)))
+            predicted, p_true = (np.asarray(v)[:, : len(examples)] for v in packed.verdicts(pack, wide, everything, y))
+            weights = examples.weights(first.class_weight)
+            histories = [_judged(*own, examples.y, weights) for own in zip(histories, predicted, p_true, strict=True)]
+        trained.histories.append(histories)
         trained.train_predicted.append(predicted)
     return trained
+
+
+def _all_tell_rows_apart(pack: packed.Pack, wide: list[packed.Wide], x: np.ndarray) -> bool:
+    """Whether a sample of the rows is enough to show that no network has collapsed or overflowed."""
+    sample = x[np.linspace(0, len(x) - 1, packed.BLOCK_ROWS, dtype=int)]
+    predicted, shares = map(np.asarray, packed.verdicts(pack, wide, sample, np.zeros(len(sample), np.int32)))
+    return bool(np.isfinite(shares).all() and np.ptp(predicted, axis=1).all())
 
 
 def _initial(network: "MLP", key: PRNGKeyArray, examples: Examples) -> list[Layer]:

@@ -27,7 +27,7 @@ def row_losses(metric: str, run: Run) -> Float[np.ndarray, " rows"]:
 
 def row_weights(metric: str, truth: Labels) -> Float[np.ndarray, " rows"]:
     """Each metric is a weighted mean of row losses. Balanced error gives every class the same total."""
-    return 1 / np.bincount(truth)[truth] if metric == "balanced_error" else np.ones(len(truth))
+    return (1 / np.maximum(np.bincount(truth), 1)).take(truth) if metric == "balanced_error" else np.ones(len(truth))
 
 
 def baseline(metric: str, truth: Labels, known: Labels) -> float:

@@ -51,7 +51,7 @@ def sweep(
         out: A folder in which finished runs are saved. Runs that are already there are not trained again.
         train_sizes: Also train on these shares (or numbers) of each split's rows, for a learning curve.
         paired: Run the first seed on the first split only, the second on the second, and so on.
-        score_train: False spares KNN the search that its training error takes.
+        score_train: False leaves out the training error, which for KNN takes a search of its own.
         progress: Show a bar on standard error when the sweep takes more than a moment.
     """
     plan = make_plan(data, candidates, seeds, cv, metric, train_sizes, paired, score_train)

@@ -189,3 +189,12 @@ def test_one_perceptron_epoch_is_scikit_learns_on_the_same_order(iris):
 def test_bad_settings_are_named(build, message):
     with pytest.raises(jclf.InputError, match=message):
         build()
+
+
+def test_leaving_out_the_training_error_changes_no_status_and_no_held_out_score(iris):
+    networks = jclf.grid(jclf.MLP, hidden=3, solver="gd", epochs=50, learning_rate=[0.3, 1e6], l2=[0.03, 300])
+    for grid in (networks, networks[:1]):
+        scored, unscored = (jclf.sweep(iris, grid, cv=2, score_train=flag).runs for flag in (True, False))
+        assert unscored.drop(columns="train_error").equals(scored.drop(columns="train_error"))
+        assert unscored.train_error.isna().all()
+        assert len(grid) == 1 or set(scored.status) >= {"out_of_steps", "collapsed", "diverged"}
