@@ -135,12 +135,14 @@ def images_of(data: jclf.Dataset, rows: Any) -> np.ndarray:
 
 
 def draw_predictions(results: jclf.Results, hidden: int, path: Path, shown: int = 10) -> None:
-    """The first held-out images, whether right or wrong, under each activation."""
+    """The first held-out images of each class, whether right or wrong, under each activation."""
     with figure(path, (11, 1.6 * shown / 10 * 2 + 0.6), rows=2) as axes:
         for ax, activation in zip(axes, ACTIVATIONS, strict=True):
-            rows = results.predictions(network(results, hidden, activation)).head(shown)
+            rows = results.predictions(network(results, hidden, activation))
+            rows = rows.iloc[rows.groupby("true").cumcount().to_numpy().argsort(kind="stable")[:shown]]
             captions = [
-                f"{p}\n{'right' if p == t else f'WRONG ({t})'}" for p, t in zip(rows.predicted, rows.true, strict=True)
+                f"{p}\n{'correct' if p == t else f'WRONG ({t})'}"
+                for p, t in zip(rows.predicted, rows.true, strict=True)
             ]
             plot_images(images_of(results.board.scored, rows.row), captions, ax=ax)
             ax.set_title(f"Predicted by {hidden} {activation} unit{'s' * (hidden > 1)}")

@@ -21,7 +21,8 @@ GRID = [
     {"model": [LogisticRegression(max_iter=1_000)], "model__C": [100, 10, 1, 0.1]},
     {"model": [KNeighborsClassifier()], "model__n_neighbors": range(1, 31), "model__weights": ["uniform", "distance"]},
     {
-        "model": [MLPClassifier(solver="lbfgs", alpha=0.03, max_iter=300)],
+        "model": [MLPClassifier(solver="lbfgs", max_iter=300)],
+        "model__alpha": [0.03, 1],
         "model__hidden_layer_sizes": [(3,), (6,), (10,), (20,)],
         "model__activation": ["logistic", "tanh"],
         "model__random_state": range(5),

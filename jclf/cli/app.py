@@ -66,6 +66,7 @@ def sweep(
     solver: Annotated[Text, option("The networks' solver: gd, sgd, adam or lbfgs.", "NAME")] = None,
     learning_rate: Annotated[float | None, option("The networks' step size.", "X")] = None,
     epochs: Annotated[int | None, option("The networks' most passes over the rows.", "N")] = None,
+    l2: Annotated[float | None, option("The networks' penalty. Raise it if they overfit.", "X")] = None,
     k: Annotated[Text, option("Numbers of neighbours, such as 1..30 or 1,5,9.", "LIST")] = None,
     seeds: Annotated[int | None, option("Seeds per network. Default: 5, or 2 for larger data.", "N")] = None,
     folds: Annotated[int | None, option("Folds. Default: 5, or the test set if there is one.", "N")] = None,
@@ -105,7 +106,8 @@ def sweep(
         start_jax(hosts)
         from jclf.cli.study import Request, run_study
 
-        training = {"solver": solver, "learning_rate": learning_rate, "epochs": epochs}
+        training = {"solver": solver, "learning_rate": learning_rate, "epochs": epochs, "l2": l2}
+        training = {name: value for name, value in training.items() if value is not None}
         command = shlex.join(["jclf", *sys.argv[1:]])
         request = Request(grid | {"hidden": sizes}, training, class_weight, seeds, folds, metric, out, command)
         run_study(dataset, request, as_json)

@@ -51,6 +51,8 @@ def default_candidates(
             MLP,
             hidden=hidden or ([3, 6, 10, 20] if small else [3, 10, 30]),
             activation=activation or ["logistic", "arctan"],
+            # Trained to convergence on few rows, a network needs a strong penalty if they are noisy.
+            l2=[MLP.l2, 1] if small and not hidden else MLP.l2,
             class_weight=class_weight,
         ),
         "perceptron": lambda: [Perceptron(class_weight=class_weight)],

@@ -251,3 +251,8 @@ def test_label_names_change_nothing_beyond_a_networks_start(seed):
         for labels in (y, np.array(["z", "a", "m"])[y])
     )
     assert (a - b).abs().to_dict() == {"Logistic()": 0, "KNN(k=4)": 0, repr(candidates[2]): pytest.approx(0, abs=0.05)}
+
+
+def test_the_default_grid_has_networks_that_withstand_a_noisy_table(real_data):
+    results = jclf.sweep(jclf.load(real_data("tables/titanic.csv"), "Survived"), seeds=2)
+    assert results.best.error <= 0.182 + 0.02  # scikit-learn's best of three, uncorrected
