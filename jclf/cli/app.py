@@ -144,7 +144,7 @@ def _words(text: Text) -> list[str]:
 def _counts(text: Text, flag: str) -> list[int]:
     counts: list[int] = []
     for word in _words(text):
-        match = re.fullmatch(r"(\d{1,9})(?:\.\.(\d{1,9}))?", word)
+        match = re.fullmatch(r"(\d{1,18})(?:\.\.(\d{1,18}))?", word)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
         if not span:
             raise InputError(f"{flag} takes whole numbers such as 1,5,9 or a rising range such as 1..30, not {word!r}.")

@@ -116,6 +116,7 @@ def test_a_folder_of_images_gets_pictures_of_its_mistakes(run, tmp_path):
         ("sweep t.csv --target <b>size", "continuous"),
         ("sweep t.csv --k 500", "k = 500 is more than the 96"),
         ("sweep t.csv --k 9..1", "rising range"),
+        ("sweep t.csv --k 1..1000000000", "1,000,000,000 values"),
         ("sweep t.csv --k 1..90000", "limit"),
         ("sweep t.csv --hidden 0", "at least 1"),
         ("sweep t.csv --model forest", "Unknown model 'forest'"),
