@@ -61,9 +61,5 @@ def start_jax(hosts: str | None) -> None:
             raise InputError(f"--hosts takes 'slurm', or ADDRESS:PORT,HOSTS,THIS_HOST counting from 0, not {hosts!r}.")
         # Left to itself, JAX would listen on every interface and ask cloud services where it is running.
         jax.distributed.initialize(
-            job[1],
-            int(job[2]),
-            int(job[3]),
-            coordinator_bind_address=job[1],
-            cluster_detection_method="deactivate",
+            job[1], int(job[2]), int(job[3]), coordinator_bind_address=job[1], cluster_detection_method="deactivate"
         )

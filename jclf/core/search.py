@@ -93,12 +93,7 @@ def _whole(rows: Rows) -> bool:
 
 
 def _closest(
-    points: Rows,
-    queries: Rows,
-    listed: Int[np.ndarray, "queries length"],
-    k: int,
-    stretch: np.ndarray,
-    power: int,
+    points: Rows, queries: Rows, listed: Int[np.ndarray, "queries length"], k: int, stretch: np.ndarray, power: int
 ) -> Neighbours:
     """Measure the listed points in float64, and keep the first k by distance and then by index."""
     totals = np.empty(listed.shape)

@@ -201,11 +201,7 @@ def grouped(candidates: Iterable[Any], key: Callable[[Any], Any]) -> list[list[A
 
 def history_of(state: State, seed: int, member: int, epochs: int, validated: bool = False) -> History:
     """Read one member's history from a finished `State` that is on the host."""
-    status = {
-        Progress.RUNNING: "out_of_steps",
-        Progress.CONVERGED: "converged",
-        Progress.DIVERGED: "diverged",
-    }
+    status = {Progress.RUNNING: "out_of_steps", Progress.CONVERGED: "converged", Progress.DIVERGED: "diverged"}
     ran, stride = int(state.epochs[seed, member]), curve_stride(epochs)
     at = np.minimum(np.arange(stride, ran + stride, stride), ran)
     curves = np.column_stack([at, state.curves[seed, : len(at), :, member]]).astype(np.float32)

@@ -52,12 +52,7 @@ def diagnose(
     values, vectors = np.linalg.eigh(whitened.T @ (np.exp(scores - 2 * softplus)[:, None] * whitened))
     root = basis @ vectors / np.sqrt(np.maximum(values, 1e-30))
     separable = np.array(values[0] < 1e-6 and _has_separating_direction((2 * y - 1)[:, None] * whitened))
-    return {
-        "covariance": root @ root.T,
-        "deviances": deviances,
-        "collinear": collinear,
-        "separable": separable,
-    }
+    return {"covariance": root @ root.T, "deviances": deviances, "collinear": collinear, "separable": separable}
 
 
 def _has_separating_direction(signed: Float[np.ndarray, "rows terms"]) -> bool:

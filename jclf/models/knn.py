@@ -12,18 +12,7 @@ from jclf.core.devices import local_mesh
 from jclf.core.search import Neighbours, search
 from jclf.core.votes import Voters, rows_taken, sorted_order, tally
 from jclf.errors import InputError
-from jclf.models.candidate import (
-    Candidate,
-    Context,
-    Fit,
-    History,
-    Job,
-    Labels,
-    Outcome,
-    Params,
-    Probabilities,
-    grouped,
-)
+from jclf.models.candidate import Candidate, Context, Fit, History, Job, Labels, Outcome, Params, Probabilities, grouped
 from jclf.models.examples import Encoded, Examples, Shape
 from jclf.models.scaling import fit_scaling
 
@@ -115,11 +104,7 @@ class KNN(Candidate):
         held_out = _vote(bundle, params, job.queries, job.context, np.float32)
         on_train = _vote(bundle, params, job.train.x, job.context, None) if job.score_train else None
         for knn in bundle:
-            yield (
-                knn,
-                job.seeds[0],
-                Outcome(History(), on_train[knn][0] if on_train else None, *held_out[knn]),
-            )
+            yield (knn, job.seeds[0], Outcome(History(), on_train[knn][0] if on_train else None, *held_out[knn]))
 
     def _search(self, params: Params, x: Encoded, context: Context) -> Neighbours:
         points = params["points"]

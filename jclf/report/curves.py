@@ -43,10 +43,7 @@ def _plot_bands(curve: pd.DataFrame, setting: str, ax: Axes) -> Axes:
     for colour, (name, series) in enumerate(curve.groupby("series", sort=False)):
         x = np.array([places[value] if spaced else value for value in series[setting]], float)
         order, marker = x.argsort(), "o" if len(x) <= 12 else ""
-        for column, style in (
-            ("error", {"label": plain(name)}),
-            ("train_error", {"linestyle": "--", "linewidth": 1}),
-        ):
+        for column, style in (("error", {"label": plain(name)}), ("train_error", {"linestyle": "--", "linewidth": 1})):
             mean, sd = series[column].to_numpy()[order], series[f"{column}_sd"].fillna(0).to_numpy()[order]
             ax.plot(x[order], mean, color=f"C{colour}", marker=marker, markersize=3, **style)
             ax.fill_between(x[order], np.maximum(mean - sd, 0), mean + sd, color=f"C{colour}", alpha=0.12, linewidth=0)

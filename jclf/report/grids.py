@@ -18,10 +18,7 @@ def plot_confusion(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax = axes_or_new(ax, (side, side))
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     ax.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)  # the root keeps small mistakes visible
-    names, size = (
-        [plain(label, 24) for label in table.index],
-        10 if classes <= 12 else 8 if classes <= 40 else 4,
-    )
+    names, size = ([plain(label, 24) for label in table.index], 10 if classes <= 12 else 8 if classes <= 40 else 4)
     ax.set_xticks(range(classes), names, rotation=90 if max(map(len, names)) > 3 else 0, fontsize=size)
     ax.set_yticks(range(classes), names, fontsize=size)
     for row, column in np.argwhere(counts).tolist() if classes <= 40 else ():

@@ -37,10 +37,7 @@ def plot_sigmoid(model: Model, data: Dataset, ax: Axes | None = None) -> Axes:
 def plot_regions(model: Model, data: Dataset, ax: Axes | None = None, resolution: int = 400) -> Axes:
     """The predicted class over the plane of two features, with each class named where its rows are."""
     _require_numeric(data, 2, "plot_regions")
-    ax, colours = (
-        axes_or_new(ax, (10, 8) if len(model.classes) > 10 else (6.4, 4.8)),
-        _colours(len(model.classes)),
-    )
+    ax, colours = (axes_or_new(ax, (10, 8) if len(model.classes) > 10 else (6.4, 4.8)), _colours(len(model.classes)))
     extent = (*_span(data.x[:, 0]), *_span(data.x[:, 1]))
     plane = np.stack(np.meshgrid(np.linspace(*extent[:2], resolution), np.linspace(*extent[2:], resolution)), -1)
     regions = np.searchsorted(model.classes, model.predict(_rows(data, plane.reshape(-1, 2))))
@@ -69,11 +66,7 @@ def plot_neighbours(model: Model, data: Dataset, query: Any, ax: Axes | None = N
     for code in np.argsort(-shares)[: np.count_nonzero(shares)]:
         label = plain(f"{model.classes[code]} {shares[code]:.0%}")
         ax.scatter(
-            *data.x[rows[data.y[rows] == code]].T,
-            color=colours[code],
-            edgecolors="black",
-            label=label,
-            zorder=2,
+            *data.x[rows[data.y[rows] == code]].T, color=colours[code], edgecolors="black", label=label, zorder=2
         )
     ax.scatter(point[:, 0], point[:, 1], marker="*", s=160, color="black", label="query", zorder=3)
     reach = 1.8 * np.abs(data.x[rows] - point).max(axis=0)

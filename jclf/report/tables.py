@@ -44,9 +44,5 @@ def network_errors(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_spread(mean: float, sd: float = math.nan, failed: int = 0) -> str:
-    parts = [
-        f"{mean:.3f}" * pd.notna(mean),
-        f"± {sd:.3f}" * pd.notna(sd),
-        f"({failed} failed)" * bool(failed),
-    ]
+    parts = [f"{mean:.3f}" * pd.notna(mean), f"± {sd:.3f}" * pd.notna(sd), f"({failed} failed)" * bool(failed)]
     return " ".join(filter(None, parts))

@@ -29,9 +29,7 @@ class Resamples(NamedTuple):
 
 
 def resample(
-    losses: Float[np.ndarray, "candidates rows"],
-    weights: Float[np.ndarray, " rows"],
-    units: Int[np.ndarray, " rows"],
+    losses: Float[np.ndarray, "candidates rows"], weights: Float[np.ndarray, " rows"], units: Int[np.ndarray, " rows"]
 ) -> Resamples:
     """Draw whole units (groups, sets of copies, or single rows) with replacement. The draws are seeded."""
     units = np.unique(units, return_inverse=True)[1]
@@ -85,9 +83,7 @@ def at_least_binomial(estimate: Estimate, rows: int) -> Estimate:
     centre = (rate + pull / 2) / (1 + pull)
     half = np.sqrt(pull * max(rate * (1 - rate), 0) + pull**2 / 4) / (1 + pull)
     return Estimate(
-        rate,
-        float(max(0, min(estimate.low, centre - half))),
-        float(min(1, max(estimate.high, centre + half))),
+        rate, float(max(0, min(estimate.low, centre - half))), float(min(1, max(estimate.high, centre + half)))
     )
 
 

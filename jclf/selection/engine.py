@@ -153,12 +153,7 @@ class _Workers:
         fold, mesh = self._fold(order.split), self.meshes.get()
         try:
             job = Job(
-                fold.train,
-                fold.queries,
-                self.query_capacity,
-                order.seeds,
-                self.plan.score_train,
-                Context(mesh, tick),
+                fold.train, fold.queries, self.query_capacity, order.seeds, self.plan.score_train, Context(mesh, tick)
             )
             with jax.default_device(mesh.devices[0]):
                 outcomes = list(type(order.bundle[0]).evaluate(order.bundle, job))

@@ -98,10 +98,7 @@ class Store:
         self._claim(name)
         path = self.folder / name
         # The manifest vouches for the old and the new content, so a crash between the two writes is harmless.
-        self.manifest["outputs"][name] = [
-            _sha(content),
-            *([_sha(path.read_bytes())] if path.exists() else []),
-        ]
+        self.manifest["outputs"][name] = [_sha(content), *([_sha(path.read_bytes())] if path.exists() else [])]
         self._save_manifest()
         write_atomically(path, content, scratch=self.home)
 
@@ -116,12 +113,7 @@ def read_runs(folder: str | os.PathLike[str]) -> pd.DataFrame:
     for path in sorted((Path(folder) / STORE).glob("runs-*.npz")):
         for run in _read_runs(path):
             candidate = json.loads(run.key.candidate)
-            about = {
-                "kind": candidate["kind"],
-                **candidate["settings"],
-                "seed": run.key.seed,
-                "split": run.key.split,
-            }
+            about = {"kind": candidate["kind"], **candidate["settings"], "seed": run.key.seed, "split": run.key.split}
             arrays = {name: getattr(run, name) for name in ("truth", "predicted", "probabilities")}
             rows.append(about | run_scores(run) | arrays | {"curves": run.history.curves})
     return pd.DataFrame(rows)

@@ -129,14 +129,7 @@ def test_encoding_imputes_like_scikit_learn_in_any_row_order(seed, rows, blank_s
 
 
 def test_match_labels():
-    assert match_labels(np.array([1, 2]), ["1", 2.0, " 2,0", None, np.nan, 3]).tolist() == [
-        0,
-        1,
-        1,
-        -1,
-        -1,
-        -2,
-    ]
+    assert match_labels(np.array([1, 2]), ["1", 2.0, " 2,0", None, np.nan, 3]).tolist() == [0, 1, 1, -1, -1, -2]
     assert match_labels(np.array(["Sí", "no"]), [" SÍ ", "No.", "", "si"]).tolist() == [0, 1, -1, -2]
     assert match_labels(np.array([False, True]), ["TRUE", False]).tolist() == [1, 0]
     assert match_labels(np.array(["AA", "aa"]), ["aa", "Aa"]).tolist() == [1, -2]

@@ -234,11 +234,7 @@ def test_any_text_gives_a_data_set_or_a_message(scratch, pieces):
 @pytest.mark.parametrize(
     ("content", "x", "labels"),
     [
-        (
-            "REGION;extra;Peso;año\nleón;z;2,5;2000\nLima;z;;1999\n",
-            [[2000, 2.5, 0], [1999, np.nan, -1]],
-            None,
-        ),
+        ("REGION;extra;Peso;año\nleón;z;2,5;2000\nLima;z;;1999\n", [[2000, 2.5, 0], [1999, np.nan, -1]], None),
         (f"{HEADER}\n2000,1.234,,\n2001,2,León,sí\n", [[2000, 1.234, np.nan], [2001, 2, 0]], [None, "sí"]),
         (f"{HEADER}\n2000,,,\n", [[2000, np.nan, np.nan]], [None]),
         ("año;peso;región\n1;2;León\n;;\n\n3;4;León\n;;\n", [[1, 2, 0], [np.nan] * 3, [3, 4, 0]], None),

@@ -115,11 +115,7 @@ def test_the_posts_figures_on_its_authors_files(real_data):
     shares = model.predict_proba(pd.DataFrame({density: [18.5, 8.4, 7.5], conductivity: [43, 9.26, 5.8]}))
     assert [
         {label.lower(): share for label, share in zip(model.classes, row, strict=True) if share} for row in shares
-    ] == [
-        {"gold": 1},
-        {"iron": 0.7, "bronze": 0.2, "tin": 0.1},
-        {"vanadium": 0.7, "tin": 0.25, "iron": 0.05},
-    ]
+    ] == [{"gold": 1}, {"iron": 0.7, "bronze": 0.2, "tin": 0.1}, {"vanadium": 0.7, "tin": 0.25, "iron": 0.05}]
     assert np.mean(model.predict(test) == test.classes[test.y]) == pytest.approx(0.957, abs=0.005)
     train, test = split("PlasticMetal_samples.xlsx", "Type of Material")
     assert round(np.mean(jclf.fit(train, jclf.Logistic(l2=0)).predict(test) == test.classes[test.y]), 3) == 0.934
