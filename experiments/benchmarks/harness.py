@@ -75,7 +75,8 @@ def measure(contenders: dict[str, Contender], repeats: int) -> dict[str, Measure
     with ExitStack() as stack:
         pools = {}
         for name, contender in contenders.items():
-            pool = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+            # A spawned process would inherit this one's peak memory as its own.
+            pool = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")))
             if absence := pool.submit(_prepare, contender).result():
                 print(f"  {name} is absent: {absence}", file=sys.stderr)
             else:

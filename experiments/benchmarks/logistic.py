@@ -1,4 +1,4 @@
-"""Logistic regression on MNIST, with C = 1. Every contender runs until its own default tolerance is met."""
+"""Logistic regression on MNIST, with C = 1. The peers stop at their default tolerance, and jclf must get as low."""
 
 import time
 from functools import partial
@@ -12,7 +12,9 @@ from experiments.benchmarks.inputs import mnist_floats
 
 def solve(module: str) -> Call:
     x, y, _, _ = mnist_floats()
-    model = import_module(module).LogisticRegression(C=1.0, max_iter=5_000)
+    # With its default of 1e-5, jclf passes scikit-learn's objective but can end a few millionths above intelex's.
+    tighter = {"tol": 1e-6} if module.startswith("jclf") else {}
+    model = import_module(module).LogisticRegression(C=1.0, max_iter=5_000, **tighter)
 
     def call() -> Timed:
         began = time.perf_counter()

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
+from numpy.typing import DTypeLike
 
 AXIS = "lanes"
 SEEDS_PER_DEVICE = 32
@@ -50,6 +51,14 @@ def placement(seeds: int) -> Placement:
     if prefers_wide_vmap():
         return Placement(meshes, min(seeds, SEEDS_PER_DEVICE * size))
     return Placement(meshes * max(1, cores() // devices), size)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Zeros on a 64-byte boundary, which JAX on a CPU uses in place instead of copying."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def replicate(tree: PyTree, mesh: Mesh) -> PyTree:

@@ -14,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Int, Real
 
-from jclf.core.devices import AXIS, full_precision, replicate, shard
+from jclf.core.devices import AXIS, aligned_zeros, full_precision, replicate, shard
 from jclf.core.distances import manhattan, pairwise
 
 Rows = Real[np.ndarray, "rows features"]
@@ -51,8 +51,9 @@ def byte_shortlist(points: Rows, lowest: float, mesh: Mesh) -> Shortlist:
     def squares(rows: np.ndarray) -> np.ndarray:
         return np.einsum("ij,ij->i", rows, rows, dtype=np.int32)
 
-    moved = as_int8(points)
-    scan = _scanner(moved, squares(moved).astype(np.float32), _products, mesh)
+    padded = _room_for(points, np.int8)
+    padded[: len(points)] = as_int8(points)
+    scan = _scanner(padded, squares(padded[: len(points)]), _products, mesh)
     rounding = 2.0**-22 * 3 * 128**2 * points.shape[1]  # scores are compared as float32
 
     def shortlist(queries: Rows, length: int) -> Listed:
@@ -73,22 +74,21 @@ def float_shortlist(points: Rows, stretch: Float[np.ndarray, " features"], power
     unit = float(((points.max(axis=0) - centre) * stretch).max()) or 1.0  # keeps squares within float32
     slack = (points.shape[1] + 8) * 2.0**-22
 
-    def move(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        moved, norms = np.empty(rows.shape, np.float32), np.empty(len(rows))
-        step = max(1, 50_000 // rows.shape[1])
+    def move(rows: Rows, moved: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        norms, step = np.empty(len(rows)), max(1, 50_000 // rows.shape[1])
         with np.errstate(over="ignore"):  # such a query gets no floor, and so a full search
             for start in range(0, len(rows), step):
                 block = (rows[start : start + step] - centre) * (stretch / unit)
-                moved[start : start + step] = block
+                moved[start : start + len(block)] = block
                 norms[start : start + step] = np.vecdot(block, block if power == 2 else np.sign(block))
         return moved, norms
 
     own_share = (power == 2) - slack
-    moved, norms = move(points)
-    scan = _scanner(moved, (own_share * norms).astype(np.float32), _products if power == 2 else _taxicab, mesh)
+    padded, norms = move(points, _room_for(points, np.float32))
+    scan = _scanner(padded, own_share * norms, _products if power == 2 else _taxicab, mesh)
 
     def shortlist(queries: Rows, length: int) -> Listed:
-        moved, norms = move(queries)
+        moved, norms = move(queries, np.empty(queries.shape, np.float32))
         indices, worst = scan(moved, length)
         floor = np.where(norms < 1e30, worst + own_share * norms - 1e-30, 0)
         return indices, unit * np.maximum(floor, 0) ** (1 / power)
@@ -106,22 +106,24 @@ def _taxicab(queries: Array, points: Array) -> Float[Array, "queries points"]:
     return jax.lax.map(lambda query: pairwise(manhattan, query[None, :], points)[0], queries)
 
 
-def _scanner(points: Rows, offsets: np.ndarray, score: Callable, mesh: Mesh) -> Shortlist:
-    """Put the points on the devices. The function returned gives the lowest of score + offset."""
-    # Sizes are rounded up, so that the folds of a sweep share a program.
+def _room_for(points: Rows, dtype: type) -> np.ndarray:
+    """Zeros with the number of points rounded up, so that the folds of a sweep share a program."""
     step = max(GROUP, 1 << max(0, len(points).bit_length() - 7))
-    padding = -len(points) % step
-    placed = replicate(
-        (np.pad(points, ((0, padding), (0, 0))), np.pad(offsets, (0, padding), constant_values=np.inf)), mesh
-    )
-    block = max(1, min(512, SCORES_PER_BLOCK // len(placed[0])))
+    return aligned_zeros((len(points) + -len(points) % step, points.shape[1]), dtype)
+
+
+def _scanner(padded: Rows, offsets: Real[np.ndarray, " points"], score: Callable, mesh: Mesh) -> Shortlist:
+    """Put the points on the devices. The function returned gives the lowest of score + offset."""
+    never_chosen = np.full(len(padded) - len(offsets), np.inf)
+    placed = replicate((padded, np.concatenate([offsets, never_chosen], dtype=np.float32)), mesh)
+    block = max(1, min(512, SCORES_PER_BLOCK // len(padded)))
 
     def scan(queries: Rows, length: int) -> Listed:
         blocks = math.ceil(len(queries) / block / mesh.size) * mesh.size
-        padded = np.pad(queries, ((0, blocks * block - len(queries)), (0, 0))).reshape(blocks, block, -1)
-        indices, worst = lowest_scores(shard(padded, mesh), *placed, score, length, mesh)
+        blocked = np.pad(queries, ((0, blocks * block - len(queries)), (0, 0))).reshape(blocks, block, -1)
+        indices, worst = lowest_scores(shard(blocked, mesh), *placed, score, length, mesh)
         indices = np.asarray(indices).reshape(-1, length)[: len(queries)]
-        return np.minimum(indices, len(points) - 1), np.asarray(worst, np.float64).ravel()[: len(queries)]
+        return np.minimum(indices, len(offsets) - 1), np.asarray(worst, np.float64).ravel()[: len(queries)]
 
     return scan
 

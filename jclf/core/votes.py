@@ -8,16 +8,32 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int, Real
+from jaxtyping import Bool, Float, Int, Real
 
 from jclf.core.search import Neighbours
 
 
 class Voters(NamedTuple):
+    """The points' ballots without their zeros. A point needs more than one slot only if its rows disagree."""
+
     sizes: Int[np.ndarray, " points"]
     """How many rows each point stands for."""
-    ballots: Float[np.ndarray, "points classes"]
-    """The vote of a point's average row."""
+    choices: Int[np.ndarray, "slots points"]
+    amounts: Float[np.ndarray, "slots points"]
+    """What a point's average row gives to each of its choices. Spare slots give 0."""
+    standing: Int[np.ndarray, " classes"]
+    """The classes ranked by their size, then by their votes point by point: never by name."""
+
+
+def voters_of(sizes: Int[np.ndarray, " points"], ballots: Float[np.ndarray, "points classes"]) -> Voters:
+    points, classes = np.nonzero(ballots > 0)
+    slots = np.arange(len(points)) - np.searchsorted(points, points)
+    choices, amounts = (np.zeros((slots.max() + 1, len(sizes)), dtype) for dtype in (np.intp, np.float64))
+    choices[slots, points], amounts[slots, points] = classes, ballots[points, classes]
+    # The big-endian bytes of numbers that are not negative sort as the numbers do.
+    profiles = np.column_stack([np.round(sizes @ ballots, 6), ballots.T])
+    ranked = sorted(range(len(profiles)), key=lambda c: profiles[c].astype(">f8").tobytes(), reverse=True)
+    return Voters(sizes, choices, amounts, np.argsort(ranked))
 
 
 def sorted_order(x: Real[np.ndarray, "rows features"]) -> tuple[np.ndarray, np.ndarray]:
@@ -49,17 +65,24 @@ def tally(
     strength = np.ones_like(distances)
     if by_distance:  # relative to the nearest, which cannot overflow or divide by zero
         np.divide(distances[:, :1], distances, out=strength, where=distances > 0)
-    edge, reach = _tie_breaker(indices, voters), max(ks)
+    reach, classes = max(ks), len(voters.standing)
     if voters.sizes.max() > 1:  # a point votes once for each of its rows
         taken = rows_taken(voters.sizes[indices], reach).ravel()
         indices, strength = (part.repeat(taken).reshape(-1, reach) for part in (indices, strength))
 
-    votes = np.zeros_like(edge)
+    # A ballot touches one cell of the flattened votes, so only that cell can take the lead.
+    points, firsts = indices[:, :reach].T, classes * np.arange(len(indices))
+    cells = voters.choices.take(points, axis=1) + firsts
+    amounts = voters.amounts.take(points, axis=1) * strength[:, :reach].T
+    edge = _tie_breaker(cells, amounts > 0, voters.standing)
+    votes, lead, leader = np.zeros_like(edge), np.zeros(len(indices)), firsts
     for place in range(reach):
-        ballot = voters.ballots.take(indices[:, place], axis=0)
-        votes += ballot * strength[:, place, None] if by_distance else ballot
+        for cell, amount in zip(cells[:, place], amounts[:, place], strict=True):
+            votes[cell] = total = votes[cell] + amount
+            merit = total * edge[cell]
+            leader, lead = np.where(merit > lead, cell, leader), np.maximum(merit, lead)
         if place + 1 in ks:
-            yield place + 1, votes, np.argmax(votes * edge, axis=1)
+            yield place + 1, votes.reshape(-1, classes), leader - firsts
 
 
 def rows_taken(sizes: Int[np.ndarray, "queries points"], k: int) -> Int[np.ndarray, "queries points"]:
@@ -67,15 +90,11 @@ def rows_taken(sizes: Int[np.ndarray, "queries points"], k: int) -> Int[np.ndarr
     return np.clip(k - (np.cumsum(sizes, axis=1) - sizes), 0, sizes)
 
 
-def _tie_breaker(indices: Int[np.ndarray, "queries k"], voters: Voters) -> Float[np.ndarray, "queries classes"]:
+def _tie_breaker(
+    cells: Int[np.ndarray, "slots k queries"], cast: Bool[np.ndarray, "slots k queries"], standing: np.ndarray
+) -> Float[np.ndarray, " cells"]:
     """Factors just above 1, too small to overturn a real lead, and larger for classes met sooner."""
-    classes, reach = voters.ballots.shape[1], indices.shape[1]
-    present = voters.ballots > 0
-    first_met = np.full((len(indices), classes), reach)
-    for place in reversed(range(reach)):
-        np.copyto(first_met, place, where=present.take(indices[:, place], axis=0))
-    # Classes met at the same point go by their size, then by their votes point by point: never by name.
-    profiles = np.column_stack([np.round(voters.sizes @ voters.ballots, 6), voters.ballots.T])
-    # The big-endian bytes of numbers that are not negative sort as the numbers do.
-    standing = np.argsort(sorted(range(classes), key=lambda c: profiles[c].astype(">f8").tobytes(), reverse=True))
-    return 1 + 1e-9 / (1 + first_met + standing / classes)
+    _, reach, queries = cells.shape
+    first_met = np.full(queries * len(standing), reach)
+    np.minimum.at(first_met, cells.ravel(), np.where(cast, np.arange(reach)[:, None], reach).ravel())
+    return 1 + 1e-9 / (1 + first_met + np.tile(standing / len(standing), queries))

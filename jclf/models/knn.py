@@ -10,14 +10,14 @@ from jaxtyping import PRNGKeyArray
 
 from jclf.core.devices import local_mesh
 from jclf.core.search import Neighbours, search
-from jclf.core.votes import Voters, rows_taken, sorted_order, tally
+from jclf.core.votes import rows_taken, sorted_order, tally, voters_of
 from jclf.errors import InputError
 from jclf.models.candidate import Candidate, Context, Fit, History, Job, Labels, Outcome, Params, Probabilities, grouped
 from jclf.models.examples import Encoded, Examples, Shape
 from jclf.models.scaling import fit_scaling
 
 POWERS = {"euclidean": 2, "manhattan": 1}
-NEIGHBOURS_PER_BLOCK = 1 << 23
+BALLOTS_PER_BLOCK = 1 << 22
 
 
 @dataclass(frozen=True, repr=False)
@@ -115,10 +115,10 @@ def _vote(
     bundle: Sequence[KNN], params: Params, x: Encoded, context: Context, dtype: type | None
 ) -> dict[KNN, tuple[Labels, Probabilities]]:
     """Each candidate's labels and, unless `dtype` is None, its vote shares."""
-    widest, voters = max(bundle, key=lambda knn: knn.k), Voters(params["sizes"], params["ballots"])
-    classes = voters.ballots.shape[1]
+    widest, voters = max(bundle, key=lambda knn: knn.k), voters_of(params["sizes"], params["ballots"])
+    classes = len(voters.standing)
     answers = {knn: (np.empty(len(x), np.int16), np.empty((len(x), classes if dtype else 0), dtype)) for knn in bundle}
-    step = max(1, NEIGHBOURS_PER_BLOCK // max(widest.k, classes))
+    step = max(1, BALLOTS_PER_BLOCK // max(widest.k * len(voters.choices), classes))
     for start in range(0, len(x), step):
         block = slice(start, start + step)
         neighbours = widest._search(params, x[block], context)

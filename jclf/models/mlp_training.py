@@ -11,7 +11,7 @@ from jaxtyping import Float, PRNGKeyArray
 from jclf.core import packed
 from jclf.core.activations import resolve
 from jclf.core.backprop import Layer
-from jclf.core.devices import replicate
+from jclf.core.devices import aligned_zeros, replicate
 from jclf.core.initial import initial_layers
 from jclf.core.losses import Batch, output_count
 from jclf.core.solvers import LBFGS, Descent, members_of
@@ -20,7 +20,7 @@ from jclf.data.folds import holdout, units_of
 from jclf.errors import InputError
 from jclf.models.candidate import Context, History, Labels, grouped, history_of
 from jclf.models.examples import Examples, Shape, padded_batch
-from jclf.models.scaling import Scaling, aligned_zeros, scaling_for
+from jclf.models.scaling import Scaling, scaling_for
 
 if TYPE_CHECKING:
     from jclf.models.mlp import MLP

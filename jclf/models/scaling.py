@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import DTypeLike
 
+from jclf.core.devices import aligned_zeros
 from jclf.models.examples import Encoded, Examples
 
 SCALES = ("auto", "standard", "minmax", "none")
@@ -24,14 +25,6 @@ class Scaling(NamedTuple):
         for rows in row_blocks(x):
             scaled[rows, : x.shape[1]] = (x[rows] - self.centre) * self.stretch
         return scaled
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """Zeros on a 64-byte boundary, which JAX on a CPU uses in place instead of copying."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def row_blocks(x: np.ndarray) -> Iterator[slice]:

@@ -15,6 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from jclf.data.dataset import Dataset
+from jclf.data.schema import Column
 from jclf.models.mlp import MLP
 from jclf.report.curves import plot_learning_curve, plot_loss_curves, plot_validation_curve
 from jclf.report.tables import network_errors, ranking
@@ -90,17 +91,16 @@ def _mistakes(predictions: pd.DataFrame, data: Dataset) -> list[dict[str, Any]]:
     for mistake in mistakes:
         row = data.x[mistake["row"]]
         mistake["picture"] = _picture(row, data) if data.schema.image_shape else None
-        mistake["features"] = [
-            ""
-            if np.isnan(value)
-            else f"{value:.6g}"
-            if not column.levels
-            else column.levels[int(value)]
-            if value >= 0
-            else "(new)"
-            for column, value in zip(data.schema.columns[:8], row, strict=False)
-        ]
+        mistake["features"] = list(map(_cell, data.schema.columns[:8], row))
     return mistakes
+
+
+def _cell(column: Column, value: float) -> str:
+    if np.isnan(value):
+        return ""
+    if not column.levels:
+        return f"{value:.6g}"
+    return column.levels[int(value)] if value >= 0 else "(new)"
 
 
 def _picture(pixels: np.ndarray, data: Dataset) -> str:

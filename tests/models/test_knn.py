@@ -9,6 +9,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 
 import jclf
+from jclf.core.search import Neighbours
+from jclf.core.votes import tally, voters_of
 from jclf.models import knn
 
 
@@ -77,6 +79,29 @@ def test_with_ties_everywhere_neither_row_order_nor_label_names_matter(seed, k, 
     y, order, names = rng.integers(3, size=40), rng.permutation(40), np.array(["z", "a", "m"])
     renamed = fitted(x[order], names[y[order]], k, weights=weights).predict(queries)
     np.testing.assert_array_equal(renamed, names[fitted(x, y, k, weights=weights).predict(queries)])
+
+
+@pytest.mark.parametrize("by_distance", [False, True])
+def test_the_running_tally_is_a_plain_count_of_mixed_ballots(by_distance):
+    generator = np.random.default_rng(0)
+    counts = generator.multinomial(generator.integers(1, 4, 30), np.full(5, 0.2))
+    sizes = counts.sum(axis=1)
+    ballots = counts / sizes[:, None]
+    indices = np.array([generator.permutation(30)[:12] for _ in range(200)])
+    distances = np.sort(generator.uniform(1, 2, indices.shape))
+    rankings = tally(Neighbours(distances, indices), voters_of(sizes, ballots), range(1, 13), by_distance)
+    seen = []
+    for k, votes, winners in rankings:
+        seen.append(k)
+        for query, points in enumerate(indices):
+            places = np.arange(12).repeat(sizes[points])[:k]
+            strength = distances[query, 0] / distances[query, places] if by_distance else np.ones(k)
+            expected = strength @ ballots[points[places]]
+            np.testing.assert_allclose(votes[query], expected)
+            leaders = np.flatnonzero(expected > expected.max() - 1e-12)
+            first_met = (ballots[points] > 0).argmax(axis=0)
+            assert winners[query] in leaders[first_met[leaders] == first_met[leaders].min()]
+    assert seen == list(range(1, 13))
 
 
 def test_one_search_per_split_serves_the_whole_grid(iris, monkeypatch):
