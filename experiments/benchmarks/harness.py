@@ -1,6 +1,7 @@
 """Time contenders in turn, each in a process of its own, so that first calls and peak memory are its own."""
 
 import multiprocessing
+import os
 import resource
 import sys
 import time
@@ -49,6 +50,8 @@ _calls: list[Call] = []
 
 
 def _prepare(contender: Contender) -> str | None:
+    # joblib's tracker removes the scratch folders that a forked process leaves, and need not say so.
+    os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"
     try:
         _calls.append(contender())
     except (ImportError, FileNotFoundError) as error:
