@@ -31,9 +31,11 @@ def write_page(folder: Path) -> None:
     with figure(folder / "ratios.png", (10, 0.42 * len(ours) + 1.2)) as ax:
         places, height = np.arange(len(ours)), 0.8 / len(verdicts)
         for index, (name, own) in enumerate(verdicts.items()):
-            bars = ax.barh(places + index * height, own.ratio.reindex(ours.index), height, align="edge", label=name)
-            ax.bar_label(bars, fmt="%.1f", fontsize=8, padding=-26, color="white")
-        ax.vlines(ours.target, places - 0.05, places + 0.85, color="black", label="target", zorder=0)
+            ratios, tops = own.ratio.reindex(ours.index), places + index * height
+            ax.barh(tops, ratios, height, align="edge", label=name)
+            for top, ratio in zip(tops, ratios, strict=True):
+                ax.text(0.53, top + height / 2, f"{ratio:.1f}", va="center", fontsize=8, color="white")
+        ax.vlines(ours.target, places - 0.05, places + 0.85, color="black", label="target")
         ax.set(xscale="log", xlabel="times faster than the fastest peer", xlim=(0.5, 2 * ours.ratio.max()))
         ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
         ax.set_yticks(places + 0.4, ours.index)
