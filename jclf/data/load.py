@@ -15,13 +15,11 @@ from jclf.data.builtin import is_built_in, load_built_in
 from jclf.data.dataset import Dataset
 from jclf.data.features import Overrides
 from jclf.data.images import find_images, read_images
-from jclf.data.labels import as_vector, check_labels, code_values, match_labels
-from jclf.data.queries import Queries, read_queries
+from jclf.data.labels import as_vector, check_labels, code_values
+from jclf.data.queries import read_queries
 from jclf.data.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
 from jclf.data.table import counted, listing
 from jclf.errors import InputError
-
-__all__ = ["Queries", "load", "match_labels", "read_queries"]
 
 _SPLIT_FOLDERS = {"train", "test", "val", "valid", "validation"}
 

@@ -9,7 +9,7 @@ from sklearn.impute import SimpleImputer
 
 from jclf.data.dataset import Dataset
 from jclf.data.encoding import Encoding, encode, encoded_width, fit_encoding
-from jclf.data.load import match_labels
+from jclf.data.labels import match_labels
 from jclf.data.schema import Column, Schema
 from jclf.errors import InputError
 

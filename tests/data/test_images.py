@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from jclf.data.load import load, read_queries
+from jclf.data.load import load
+from jclf.data.queries import read_queries
 from jclf.errors import InputError
 
 PICTURE = (np.arange(24).reshape(4, 6) * 10).astype(np.uint8)

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jclf.data.load import load, read_queries
+from jclf.data.load import load
+from jclf.data.queries import read_queries
 from jclf.errors import InputError
 
 CLEAN = """\
