@@ -1,20 +1,20 @@
 """The fast path for networks: many of equal depth, laid side by side and trained as one.
 
 A narrow layer leaves most of a matrix unit idle. Networks that read the same rows can stack their first
-layers into one wide product, and their later layers into block-diagonal ones. The mathematics is that of
-`backprop`, transposed: examples run along the last axis, which is what vectorises.
+layers into one wide product. Their later layers, padded to one size, are a batched product. The mathematics
+is that of `backprop`, transposed: examples run along the last axis, which is what vectorises.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, Real
+from jaxtyping import Array, Bool, Float, Int, Real
 
 from jclf.core.activations import Activation
 from jclf.core.backprop import Layer
@@ -40,11 +40,11 @@ class GramKernel(NamedTuple):
 
 
 class Wide(NamedTuple):
-    """One layer of every network."""
+    """One layer of every network: units × features for the first, networks × units × inputs after it."""
 
     kernel: Any
-    """units × inputs, or a `GramKernel`."""
-    bias: Float[Array, "units 1"]
+    """An array or, for the first layer, a `GramKernel`."""
+    bias: Float[Array, "*networks units 1"]
 
 
 @jax.tree_util.register_dataclass
@@ -52,10 +52,16 @@ class Wide(NamedTuple):
 class Pack:
     """The layout of the networks, and their objective for `training`."""
 
-    owners: list[Int[np.ndarray, " units"]]
-    """For each layer, the network that each unit belongs to."""
+    owner: Int[np.ndarray, " units"]
+    """The network that each unit of the first layer belongs to."""
+    places: Int[np.ndarray, "networks width"]
+    """Where each network's units are in the first layer."""
+    positions: Int[np.ndarray, " units"]
+    """The inverse: where each unit is in the flattened `places`."""
+    real: list[Bool[np.ndarray, "networks width 1"]]
+    """For each hidden layer, False where a narrower network is padded."""
     stretches: tuple[tuple[tuple[Activation, int], ...], ...] = field(metadata={"static": True})
-    """For each hidden layer, its runs of units with the same activation."""
+    """For each hidden layer, the runs of its first axis that have the same activation."""
     outputs: int = field(metadata={"static": True})
     byte_scaling: Float[np.ndarray, "2 features"] | None = None
     """The centre and stretch for rows that arrive as bytes, which are a quarter of the memory to fetch."""
@@ -68,31 +74,31 @@ class Pack:
     def __call__(self, layers: list[Wide], batch: Batch, penalty: Array) -> tuple[Array, list[Wide]]:
         """Each network's loss, and the gradient. With a `GramKernel`, `batch.x` is X·Xᵀ."""
         inputs, sums = self.forward(layers, self.scaled(batch.x))
-        scores = sums[-1].reshape(self.outputs, -1, len(batch.y))
-        target = targets(batch.y, self.outputs, scores.dtype).T[:, None, :]
-        losses = cross_entropy(scores, target, axis=0) @ batch.weights
-        delta = ((output(scores, axis=0) - target) * batch.weights[None, None, :]).reshape(sums[-1].shape)
+        target = targets(batch.y, self.outputs, sums[-1].dtype).T[None]
+        losses = cross_entropy(sums[-1], target, axis=1) @ batch.weights
+        delta = (output(sums[-1], axis=1) - target) * batch.weights[None, None, :]
 
         gradients = []
-        for depth in reversed(range(len(layers))):
-            kernel, owner = layers[depth].kernel, self.owners[depth]
-            decay = penalty[owner][:, None]
-            if isinstance(kernel, GramKernel):
-                squares = _gram_squares(kernel, sums[0] - layers[0].bias)
-                constants = jnp.zeros_like(kernel.start_sums), jnp.zeros_like(kernel.start_squares)
-                slope = GramKernel(delta + decay * kernel.a, decay * kernel.share, *constants)
+        for depth in reversed(range(1, len(layers))):
+            kernel = layers[depth].kernel
+            slope = jnp.einsum("nur,nir->nui", delta, inputs[depth]) + penalty[:, None, None] * kernel
+            gradients.append(Wide(slope, delta.sum(axis=2, keepdims=True)))
+            losses += penalty / 2 * jnp.sum(kernel**2, axis=(1, 2))
+            delta, derivative = kernel.mT @ delta, self._per_stretch(depth - 1, "derivative", sums[depth - 1])
+            if depth > 1:
+                delta = jnp.where(self.real[depth - 1], delta * derivative, 0)
             else:
-                squares = jnp.sum(kernel**2, axis=1)
-                slope = (delta @ inputs[0] if depth == 0 else jnp.inner(delta, inputs[depth])) + decay * kernel
-            bias_slope = delta.sum(axis=1, keepdims=True)
-            if depth > 0:
-                slope = jnp.where(owner[:, None] == self.owners[depth - 1][None, :], slope, 0)
-                derivative = self._per_stretch(depth - 1, "derivative", sums[depth - 1])
-                delta = (_contained(kernel).T @ _contained(delta)) * derivative
-            gradients.append(Wide(slope, bias_slope))
-            own = owner[None, :] == jnp.arange(len(penalty), dtype=owner.dtype)[:, None]
-            losses += penalty / 2 * jnp.where(own, squares[None, :], 0).sum(axis=1)
-        return losses, gradients[::-1]
+                delta = self._side_by_side(delta) * derivative
+
+        (kernel, bias), decay = layers[0], penalty[self.owner][:, None]
+        if isinstance(kernel, GramKernel):
+            squares = _gram_squares(kernel, sums[0] - bias)
+            constants = jnp.zeros_like(kernel.start_sums), jnp.zeros_like(kernel.start_squares)
+            first: Any = GramKernel(delta + decay * kernel.a, decay * kernel.share, *constants)
+        else:
+            squares, first = jnp.sum(kernel**2, axis=1), delta @ inputs[0] + decay * kernel
+        losses += penalty / 2 * self._by_network(squares[:, None]).sum(axis=(1, 2))
+        return losses, [Wide(first, delta.sum(axis=1, keepdims=True)), *gradients[::-1]]
 
     def forward(self, layers: list[Wide], x: Float[Array, "rows features"]) -> tuple[list, list]:
         kernel, bias = layers[0]
@@ -101,19 +107,24 @@ class Pack:
         else:
             inputs, sums = [x], [jnp.inner(kernel, x) + bias]
         for depth, (kernel, bias) in enumerate(layers[1:]):
-            inputs.append(_contained(self._per_stretch(depth, "function", sums[-1])))
+            values = self._per_stretch(depth, "function", sums[-1])
+            inputs.append(jnp.where(self.real[depth], values, 0) if depth else self._by_network(values))
             sums.append(kernel @ inputs[-1] + bias)
         return inputs, sums
 
-    def _per_stretch(self, depth: int, part: str, z: Float[Array, "units rows"]) -> Array:
+    def _by_network(self, values: Float[Array, "units rows"]) -> Float[Array, "networks width rows"]:
+        if self.places.size == len(self.owner):  # no padding, so no copy
+            return values.reshape(*self.places.shape, -1)
+        return jnp.where(self.real[0], jnp.take(values, self.places, axis=0, mode="clip"), 0)
+
+    def _side_by_side(self, values: Float[Array, "networks width rows"]) -> Float[Array, "units rows"]:
+        flat = values.reshape(self.places.size, -1)
+        return flat if len(flat) == len(self.owner) else jnp.take(flat, self.positions, axis=0, mode="clip")
+
+    def _per_stretch(self, depth: int, part: str, z: Float[Array, "*networks units rows"]) -> Array:
         activations, widths = zip(*self.stretches[depth], strict=True)
         pieces = jnp.split(z, np.cumsum(widths)[:-1])
         return jnp.concatenate([getattr(f, part)(piece) for f, piece in zip(activations, pieces, strict=True)])
-
-
-def _contained(values: Array) -> Array:
-    """0 · NaN is NaN, so the zeros of a block-diagonal product would not stop one network's overflow."""
-    return jnp.where(jnp.isfinite(values), values, 0)
 
 
 def _gram_squares(kernel: GramKernel, sums: Float[Array, "units rows"]) -> Float[Array, " units"]:
@@ -123,44 +134,43 @@ def _gram_squares(kernel: GramKernel, sums: Float[Array, "units rows"]) -> Float
 
 
 def layout(hidden: Sequence[Sequence[int]], activations: Sequence[Activation], outputs: int) -> Pack:
-    networks = np.arange(len(hidden), dtype=np.int32)
-    widths = np.array(hidden).T
-    stretches = tuple(
-        tuple((f, int(layer[list(run)].sum())) for f, run in groupby(range(len(hidden)), lambda n: activations[n]))
-        for layer in widths
-    )
-    # Outputs go class by class, so that the softmax runs across whole rows.
-    return Pack([*(networks.repeat(layer) for layer in widths), np.tile(networks, outputs)], stretches, outputs)
+    networks, widths = np.arange(len(hidden), dtype=np.int32), np.array(hidden).T
+    real = [np.arange(layer.max())[None, :, None] < layer[:, None, None] for layer in widths]
+    places = np.cumsum(real[0], dtype=np.int32).reshape(len(hidden), -1) - 1
+    runs = [(f, list(run)) for f, run in groupby(range(len(hidden)), lambda n: activations[n])]
+    first = tuple((f, int(widths[0][run].sum())) for f, run in runs)
+    stretches = (first, *[tuple((f, len(run)) for f, run in runs)] * (len(widths) - 1))
+    return Pack(networks.repeat(widths[0]), places, np.flatnonzero(real[0]).astype(np.int32), real, stretches, outputs)
 
 
-def _blocks(pack: Pack, network: int, features: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each layer, the rows and columns of the wide kernel that hold one network."""
-    units = [np.flatnonzero(owner == network) for owner in pack.owners]
-    return list(zip(units, [np.arange(features), *units[:-1]], strict=True))
+def join(networks: Sequence[list[Layer]]) -> list[Wide]:
+    def stacked(parts: list[np.ndarray]) -> np.ndarray:
+        padded = np.zeros((len(parts), *np.max([part.shape for part in parts], axis=0)), parts[0].dtype)
+        for into, part in zip(padded, parts, strict=True):
+            into[: part.shape[0], : part.shape[1]] = part
+        return padded
 
-
-def join(pack: Pack, networks: Sequence[list[Layer]]) -> list[Wide]:
-    features, dtype = len(networks[0][0].kernel), networks[0][0].kernel.dtype
-    widths = [len(owner) for owner in pack.owners]
-    shapes = zip(widths, [features, *widths[:-1]], strict=True)
-    wide = [Wide(np.zeros(shape, dtype), np.zeros((shape[0], 1), dtype)) for shape in shapes]
-    for index, network in enumerate(networks):
-        for into, layer, (units, inputs) in zip(wide, network, _blocks(pack, index, features), strict=True):
-            into.kernel[np.ix_(units, inputs)], into.bias[units, 0] = layer.kernel.T, layer.bias
+    wide = []
+    for depth, layers in enumerate(zip(*networks, strict=True)):
+        kernels, biases = [np.asarray(k).T for k, _ in layers], [np.asarray(b)[:, None] for _, b in layers]
+        combine: Any = stacked if depth else np.concatenate
+        wide.append(Wide(np.ascontiguousarray(combine(kernels)), combine(biases)))
     return wide
 
 
 def extract(pack: Pack, wide: list[Wide], network: int) -> list[Layer]:
-    blocks = _blocks(pack, network, wide[0].kernel.shape[1])
-    return [
-        Layer(kernel[np.ix_(units, inputs)].T, bias[units, 0])
-        for (kernel, bias), (units, inputs) in zip(wide, blocks, strict=True)
-    ]
+    own, sizes = pack.owner == network, [*(real[network].sum() for real in pack.real), pack.outputs]
+    later = (
+        Layer(kernel[network, :units, :inputs].T, bias[network, :units, 0])
+        for (kernel, bias), (inputs, units) in zip(wide[1:], pairwise(sizes), strict=True)
+    )
+    return [Layer(wide[0].kernel[own].T, wide[0].bias[own, 0]), *later]
 
 
 def owners_like(pack: Pack, wide: list[Wide]) -> list[Wide]:
     """The `owners` of `solvers.Members`."""
-    return [jax.tree.map(lambda _, o=o: o[:, None], layer) for layer, o in zip(wide, pack.owners, strict=True)]
+    networks = np.arange(len(pack.places), dtype=np.int32)[:, None, None]
+    return [jax.tree.map(lambda _: pack.owner[:, None], wide[0]), *[Wide(networks, networks)] * (len(wide) - 1)]
 
 
 def to_gram(wide: list[Wide], x: Float[np.ndarray, "rows features"]) -> list[Wide]:
@@ -176,14 +186,14 @@ def from_gram(trained: list[Wide], start: list[Wide], x: Float[np.ndarray, "rows
 
 
 def _probabilities(pack: Pack, wide: list[Wide], x: Real[Array, "rows features"]) -> Array:
-    return class_probabilities(pack.forward(wide, pack.scaled(x))[1][-1].reshape(pack.outputs, -1, len(x)), axis=0)
+    return class_probabilities(pack.forward(wide, pack.scaled(x))[1][-1], axis=1)
 
 
 @jax.jit
 @full_precision
 def probabilities(
     pack: Pack, wide: list[Wide], x: Real[Array, "rows features"]
-) -> Float[Array, "classes networks rows"]:
+) -> Float[Array, "networks classes rows"]:
     return _in_blocks(lambda x: _probabilities(pack, wide, x), x)
 
 
@@ -196,8 +206,8 @@ def verdicts(
 
     def block(x: Array, y: Array) -> tuple[Array, Array]:
         shares = _probabilities(pack, wide, x)
-        is_true = jnp.arange(len(shares), dtype=y.dtype)[:, None, None] == y[None, None, :]
-        return shares.argmax(axis=0).astype(jnp.int16), jnp.where(is_true, shares, 0).sum(axis=0)
+        is_true = jnp.arange(shares.shape[1], dtype=y.dtype)[None, :, None] == y[None, None, :]
+        return shares.argmax(axis=1).astype(jnp.int16), jnp.where(is_true, shares, 0).sum(axis=1)
 
     return _in_blocks(block, x, y)
 

@@ -29,7 +29,7 @@ BUNDLE_BYTES = 400_000_000
 """The working memory of one seed's bundle. A larger grid runs as several bundles."""
 MAX_NETWORK_BYTES = 8_000_000_000
 BUNDLE_NETWORKS = 16
-"""Beyond this the zeros of the block-diagonal layers cost more than the wider first layer saves."""
+"""Beyond this a wider first layer gains little, and more networks wait for the slowest to converge."""
 
 
 def bundles(candidates: Sequence[Any], shape: Shape) -> list[list[Any]]:
@@ -44,7 +44,7 @@ def bundles(candidates: Sequence[Any], shape: Shape) -> list[list[Any]]:
     for group in grouped(candidates, schedule):
         bundle: list[Any] = []
         for network in (n for same in grouped(group, lambda n: n.activation) for n in same):
-            if bundle and (len(bundle) == BUNDLE_NETWORKS or _bytes([*bundle, network], shape) > BUNDLE_BYTES):
+            if bundle and not _fit_together([*bundle, network], shape):
                 result.append(bundle)
                 bundle = []
             bundle.append(network)
@@ -52,13 +52,24 @@ def bundles(candidates: Sequence[Any], shape: Shape) -> list[list[Any]]:
     return result
 
 
+def _fit_together(bundle: Sequence["MLP"], shape: Shape) -> bool:
+    """Later layers are padded to the widest, so a very wide network is better off without narrow ones."""
+    mostly_padding = _packed_weights(bundle, shape) > 2 * sum(n.complexity(shape) for n in bundle) + 20_000
+    return len(bundle) <= BUNDLE_NETWORKS and _bytes(bundle, shape) <= BUNDLE_BYTES and not mostly_padding
+
+
+def _packed_weights(bundle: Sequence["MLP"], shape: Shape) -> int:
+    sizes = np.array([network.sizes(shape.features, shape.classes)[1:] for network in bundle])
+    widest = sizes.max(axis=0)
+    return int(shape.features * sizes[:, 0].sum() + len(bundle) * widest[:-1] @ widest[1:])
+
+
 def _bytes(bundle: Sequence["MLP"], shape: Shape) -> int:
     """Roughly: the solver's copies of the packed weights, and the layers' values for every row."""
-    widths = np.sum([network.sizes(shape.features, shape.classes)[1:] for network in bundle], axis=0)
-    weights = int(widths @ [shape.features, *widths[:-1]])
-    network = bundle[0].resolved(shape)
+    widest = np.max([network.sizes(shape.features, shape.classes)[1:] for network in bundle], axis=0)
+    network, values = bundle[0].resolved(shape), shape.rows * len(bundle) * int(widest.sum())
     copies = 60 if network.solver == "lbfgs" else 12
-    return 4 * (copies * weights + (2 if network.batch_size else 4) * shape.rows * int(widths.sum()))
+    return 4 * (copies * _packed_weights(bundle, shape) + (2 if network.batch_size else 4) * values)
 
 
 def check_memory(network: "MLP", shape: Shape) -> None:
@@ -92,7 +103,7 @@ class Trained:
         return [Layer(first.kernel[: len(self.scaling.centre)], first.bias), *rest]
 
     def probabilities(self, seed: int, scaled: Any) -> Float[np.ndarray, "networks rows classes"]:
-        return np.asarray(packed.probabilities(self.pack, self.wide[seed], scaled)).transpose(1, 2, 0)
+        return np.asarray(packed.probabilities(self.pack, self.wide[seed], scaled)).transpose(0, 2, 1)
 
 
 def train_bundle(
@@ -120,7 +131,7 @@ def train_bundle(
     pack = packed.layout([n.widths for n in networks], activations, output_count(examples.shape.classes))
     if as_bytes:
         pack = replace(pack, byte_scaling=np.array(scaling, np.float32))
-    starts = [packed.join(pack, [_initial(n, key, examples) for n in networks]) for key in keys]
+    starts = [packed.join([_initial(n, key, examples) for n in networks]) for key in keys]
 
     # Adam treats each weight separately, so its steps leave the span of the rows.
     gram = first.solver in ("gd", "sgd") and not (batch_size or stopping or as_bytes) and len(x) < x.shape[1]

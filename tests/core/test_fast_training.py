@@ -78,7 +78,7 @@ def assert_same(a, b, atol=1e-9):
 )
 def test_a_pack_trains_each_network_as_the_plain_loop_does(solver, batch_size, depth, classes, gram):
     batch, networks, pack = setting(depth, classes)
-    start = packed.join(pack, networks)
+    start = packed.join(networks)
     params, rows = (packed.to_gram(start, batch.x), batch._replace(x=batch.x @ batch.x.T)) if gram else (start, batch)
     together = trained(task_for(pack, params, rows, solver, batch_size), params)
     wide = packed.from_gram(seed_of(together), start, batch.x) if gram else seed_of(together)
@@ -102,7 +102,7 @@ def test_the_plain_loop_is_a_python_loop_over_optax_and_autodiff():
 
 def test_seeds_in_one_vmap_keep_their_own_batch_order():
     batch, networks, pack = setting(1, 3)
-    start = packed.join(pack, networks)
+    start = packed.join(networks)
     task = task_for(pack, start, batch, Descent(), 5)
     wide = trained(task, start, seeds=(0, 1, 2))
     assert_same(seed_of(wide, 2), seed_of(trained(task, start, seeds=(2,))))
@@ -111,7 +111,7 @@ def test_seeds_in_one_vmap_keep_their_own_batch_order():
 
 def test_an_overflowing_network_leaves_its_neighbours_untouched():
     batch, networks, pack = setting(2, 3)
-    start = packed.join(pack, networks)
+    start = packed.join(networks)
     task = task_for(pack, start, batch, Descent(), None)
     calm, wild = trained(task, start), trained(replace(task, learning_rate=np.array([1e300, *RATES[1:]])), start)
     assert wild.progress.tolist() == [[training.Progress.DIVERGED, 0, 0]]
@@ -122,7 +122,7 @@ def test_an_overflowing_network_leaves_its_neighbours_untouched():
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_main_programs_lower_for_accelerators_in_full_float32(platform):
     batch, networks, pack = setting(1, 3)
-    mesh, start = local_mesh(0, 1), packed.join(pack, networks)
+    mesh, start = local_mesh(0, 1), packed.join(networks)
     with jax.enable_x64(False):
 
         def lowered(function, *arguments):

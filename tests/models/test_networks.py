@@ -11,6 +11,7 @@ from jclf.core.activations import resolve
 from jclf.core.initial import initial_layers
 from jclf.core.losses import Batch
 from jclf.core.shuffle import secrets_of, shuffled
+from jclf.models.examples import Shape
 
 
 def on_itself(x, y):
@@ -198,3 +199,8 @@ def test_leaving_out_the_training_error_changes_no_status_and_no_held_out_score(
         assert unscored.drop(columns="train_error").equals(scored.drop(columns="train_error"))
         assert unscored.train_error.isna().all()
         assert len(grid) == 1 or set(scored.status) >= {"out_of_steps", "collapsed", "diverged"}
+
+
+def test_a_very_wide_network_is_not_padded_out_with_narrow_ones():
+    narrow, wide = jclf.grid(jclf.MLP, hidden=[(3, 3), (5, 3), (10, 5)]), jclf.MLP((400, 400))
+    assert jclf.MLP.bundles([*narrow, wide], Shape(rows=5_000, features=8, classes=3)) == [narrow, [wide]]
