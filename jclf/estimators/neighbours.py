@@ -42,7 +42,7 @@ class KNeighborsClassifier(ProbabilityAdapter):
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """With no X, the neighbours of each training row, itself excluded."""
         check_is_fitted(self, "model_")
-        params, k = (self.model_.params, (self.n_neighbors if n_neighbors is None else n_neighbors) + (X is None))
+        params, k = self.model_.params, (self.n_neighbors if n_neighbors is None else n_neighbors) + (X is None)
         knn: KNN = replace(self.model_.candidate, k=k)  # type: ignore[call-arg, assignment]
         if k > self.n_samples_fit_:
             raise InputError(f"{k} neighbours are more than the {self.n_samples_fit_} training rows.")

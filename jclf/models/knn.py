@@ -104,7 +104,7 @@ class KNN(Candidate):
         held_out = _vote(bundle, params, job.queries, job.context, np.float32)
         on_train = _vote(bundle, params, job.train.x, job.context, None) if job.score_train else None
         for knn in bundle:
-            yield (knn, job.seeds[0], Outcome(History(), on_train[knn][0] if on_train else None, *held_out[knn]))
+            yield knn, job.seeds[0], Outcome(History(), on_train[knn][0] if on_train else None, *held_out[knn])
 
     def _search(self, params: Params, x: Encoded, context: Context) -> Neighbours:
         points = params["points"]

@@ -98,7 +98,7 @@ class Logistic(Candidate):
         return Fit(params, history)
 
     def scores(self, params: Params, x: Encoded) -> Float[np.ndarray, "rows outputs"]:
-        scaling, terms, p = (Scaling(params["centre"], params["stretch"]), params["terms"], params["coefficients"])
+        scaling, terms, p = Scaling(params["centre"], params["stretch"]), params["terms"], params["coefficients"]
         # einsum, unlike BLAS, gives a row the same bits whatever rows are beside it.
         by_output = np.ascontiguousarray(p.T)
         blocks = (design(x[rows], scaling, terms, np.float64) for rows in row_blocks(x))

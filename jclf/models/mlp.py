@@ -148,7 +148,7 @@ class MLP(Candidate):
             for index, candidate in enumerate(bundle):
                 history = trained.histories[lane][index]
                 on_train = trained.train_predicted[lane][index] if job.score_train else None
-                yield (candidate, seed, Outcome(history, on_train, answers[index].argmax(axis=1), answers[index]))
+                yield candidate, seed, Outcome(history, on_train, answers[index].argmax(axis=1), answers[index])
 
     def to_json(self) -> dict[str, Any]:
         saved = super().to_json()

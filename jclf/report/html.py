@@ -68,7 +68,7 @@ def _curves(results: Results) -> Iterator[tuple[str, Callable]]:
             yield title, partial(plot_validation_curve, curve[curve.series.str.startswith(kind)])
     if any(split.share < 1 for split in results.plan.splits):
         curve = results.learning_curve()
-        yield ("The winner by training rows", partial(plot_learning_curve, curve[curve.series == results.best.model]))
+        yield "The winner by training rows", partial(plot_learning_curve, curve[curve.series == results.best.model])
     networks = [label for label in chooser.summary().index if isinstance(chooser.candidate(label), MLP)]
     if networks:
         yield f"Training of {networks[0]}", partial(plot_loss_curves, chooser.loss_curves(networks[0]))

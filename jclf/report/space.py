@@ -37,7 +37,7 @@ def plot_sigmoid(model: Model, data: Dataset, ax: Axes | None = None) -> Axes:
 def plot_regions(model: Model, data: Dataset, ax: Axes | None = None, resolution: int = 400) -> Axes:
     """The predicted class over the plane of two features, with each class named where its rows are."""
     _require_numeric(data, 2, "plot_regions")
-    ax, colours = (axes_or_new(ax, (10, 8) if len(model.classes) > 10 else (6.4, 4.8)), _colours(len(model.classes)))
+    ax, colours = axes_or_new(ax, (10, 8) if len(model.classes) > 10 else (6.4, 4.8)), _colours(len(model.classes))
     extent = (*_span(data.x[:, 0]), *_span(data.x[:, 1]))
     plane = np.stack(np.meshgrid(np.linspace(*extent[:2], resolution), np.linspace(*extent[2:], resolution)), -1)
     regions = np.searchsorted(model.classes, model.predict(_rows(data, plane.reshape(-1, 2))))

@@ -47,7 +47,7 @@ class Scoreboard:
             candidates, seeds = (self.plan.candidates, {seed: place for place, seed in enumerate(self.plan.seeds)})
             weights = np.zeros(len(self.scored))
             weights[self.rows] = row_weights(metric, self.scored.y[self.rows])
-            totals, by_seed = (np.zeros((len(candidates), len(weights))), np.zeros((2, len(candidates), len(seeds))))
+            totals, by_seed = np.zeros((len(candidates), len(weights))), np.zeros((2, len(candidates), len(seeds)))
             for index, candidate in enumerate(candidates):
                 for (seed, _, rows), run in zip(self.cells, self.runs_of(candidate), strict=True):
                     losses = row_losses(metric, run)

@@ -119,7 +119,7 @@ def _check(plan: Plan, train_rows: int) -> None:
     data, shape = plan.data, Shape.of(plan.data)
     if plan.paired and len(plan.seeds) != len(plan.splits):
         raise InputError(f"paired=True takes a seed per split, not {len(plan.seeds)} for {len(plan.splits)}.")
-    seeds, way_out = (len(plan.seeds_on(0)), "Use fewer candidates, seeds or folds, or sweep the grid in parts.")
+    seeds, way_out = len(plan.seeds_on(0)), "Use fewer candidates, seeds or folds, or sweep the grid in parts."
     if (runs := len(plan.candidates) * seeds * len(plan.splits)) > MAX_RUNS or len(plan.candidates) > MAX_GRID:
         raise InputError(
             f"The sweep has {len(plan.candidates):,} candidates and {runs:,} runs, and the limits are "
