@@ -1,11 +1,13 @@
 """Can the headline be trusted? Sweep many simulated data sets whose true error is known."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import typer
-from tqdm import trange
+from scipy.signal import lfilter
 
 import jclf
 from experiments import common
@@ -15,35 +17,81 @@ from jclf.cli.process import clean_exits, note
 
 NEIGHBOURS = jclf.grid(jclf.KNN, k=range(1, 31), weights=["uniform", "distance"])
 MIXED = [*NEIGHBOURS[::3], *jclf.grid(jclf.Logistic, l2=[1, 100]), *jclf.grid(jclf.MLP, hidden=[2, 5], epochs=50)]
-SCENARIOS = {
-    # subjects, rows for each, the distance between the classes' centres, candidates
-    "noise, 100 rows": (100, 1, 0.0, NEIGHBOURS),
-    "signal, 200 rows": (200, 1, 1.7, MIXED),
-    "signal, 50 subjects x 4 rows": (50, 4, 1.7, NEIGHBOURS),
-}
 FRESH_ROWS = 20_000
+Generator = np.random.Generator
+Draw = Callable[[Generator, int], jclf.Dataset]
 
 
-def simulate(generator: np.random.Generator, subjects: int, rows_each: int, distance: float) -> jclf.Dataset:
-    """Two equal Gaussian classes in five features. A subject's rows scatter around the subject."""
-    who = np.arange(subjects).repeat(rows_each)
-    x = generator.normal(size=(subjects, 5))[who] + 0.3 * generator.normal(size=(len(who), 5))
-    x[:, 0] += distance * (who % 2)
-    return jclf.Dataset(x, who % 2, groups=who if rows_each > 1 else None)
+def gaussian(distance: float, classes: int = 2) -> Draw:
+    """Equal Gaussian classes in five features. Each class but the first is shifted along a feature of its own."""
+
+    def draw(generator: Generator, rows: int) -> jclf.Dataset:
+        y = np.arange(rows) % classes
+        return jclf.Dataset(generator.normal(size=(rows, 5)) + distance * np.eye(classes, 5, -1)[y], y)
+
+    return draw
+
+
+def subjects(generator: Generator, rows: int) -> jclf.Dataset:
+    """Four rows scatter around each subject."""
+    who = np.arange(rows) // 4
+    people = gaussian(1.7)(generator, rows // 4)
+    return jclf.Dataset(people.x[who] + 0.3 * generator.normal(size=(rows, 5)), people.y[who], groups=who)
+
+
+def rare_positives(generator: Generator, rows: int) -> jclf.Dataset:
+    y = generator.random(rows) < 0.05
+    return jclf.Dataset(generator.normal(size=(rows, 5)) + np.outer(y, [1.4, 0, 0, 0, 0]), y)
+
+
+def oversampled(generator: Generator, rows: int) -> jclf.Dataset:
+    """Random ratings from 1 to 5. The second class is copied from a fifth as many originals."""
+    originals = generator.integers(1, 6, size=(rows // 2 + rows // 10, 5))
+    copied = rows // 2 + generator.integers(rows // 10, size=rows // 2)
+    order = generator.permutation(rows)
+    return jclf.Dataset(originals[np.r_[: rows // 2, copied]][order], order >= rows // 2)
+
+
+def time_series(generator: Generator, rows: int) -> jclf.Dataset:
+    """Six series that drift slowly. The class follows the first, and the sixth, which is not among the features."""
+    memory, settling = 0.95, 100
+    shocks = np.sqrt(1 - memory**2) * generator.normal(size=(settling + rows, 6))
+    series = lfilter([1], [1, -memory], shocks, axis=0)[settling:]
+    return jclf.Dataset(series[:, :5], series[:, 0] + series[:, 5] > 0)
+
+
+class Scenario(NamedTuple):
+    draw: Draw
+    rows: int
+    candidates: list[jclf.Candidate]
+    is_noise: bool = False
+
+
+SCENARIOS = {
+    "noise, 100 rows": Scenario(gaussian(0), 100, NEIGHBOURS, is_noise=True),
+    "signal, 200 rows": Scenario(gaussian(1.7), 200, MIXED),
+    "signal, 50 subjects x 4 rows": Scenario(subjects, 200, NEIGHBOURS),
+    "5 classes, 60 rows": Scenario(gaussian(2.5, classes=5), 60, MIXED),
+    "5 classes, 300 rows": Scenario(gaussian(2.5, classes=5), 300, MIXED),
+    "5% positives, 400 rows": Scenario(rare_positives, 400, MIXED),
+    "oversampled noise, 500 rows": Scenario(oversampled, 500, MIXED, is_noise=True),
+    "ordered rows, 600 in a series": Scenario(time_series, 600, MIXED),
+}
 
 
 def train(folder: Path, quick: bool) -> None:
     rows = []
-    for number, (scenario, (subjects, rows_each, distance, candidates)) in enumerate(SCENARIOS.items()):
-        for repeat in trange(5 if quick else 200, desc=scenario, mininterval=5, leave=False):
+    for number, (name, scenario) in enumerate(SCENARIOS.items()):
+        note(name)
+        for repeat in range(2 if quick else 200):
             generator, store = np.random.default_rng([number, repeat]), folder / "store" / f"{number}-{repeat}"
-            data = simulate(generator, subjects, rows_each, distance)
-            results = jclf.sweep(data, candidates, out=store, score_train=False, progress=False)
+            data = scenario.draw(generator, scenario.rows)
+            results = jclf.sweep(data, scenario.candidates, out=store, score_train=False, progress=False)
             best, truth = results.best, 0.5
-            if distance:
-                fresh = simulate(generator, FRESH_ROWS, 1, distance)
-                truth = float(np.mean(results.refit().predict(fresh) != fresh.y))
-            rows.append((scenario, repeat, best.model, truth, best.error, *best.interval, best.uncorrected))
+            if not scenario.is_noise:
+                fresh = scenario.draw(generator, FRESH_ROWS)
+                truth = float(np.mean(results.refit().predict(fresh) != fresh.classes[fresh.y]))
+            rows.append((name, repeat, best.model, truth, best.error, *best.interval, best.uncorrected))
     columns = ["scenario", "repeat", "winner", "truth", "headline", "low", "high", "uncorrected"]
     common.save_records(folder, sweeps=[pd.DataFrame(rows, columns=columns)])
 
@@ -62,9 +110,9 @@ def tabulate(folder: Path) -> None:
     table = by_scenario[list(names)].mean().rename(columns=names).assign(**{"data sets": by_scenario.size()})
     preface = (
         "Written by `python -m experiments.calibration`. Each simulated data set gets a 5-fold sweep: 60 KNN "
-        "candidates, or, for the 200 independent rows, 24 of all three kinds. The true error is 0.5 on noise, and "
-        f"otherwise that of the refitted winner on {FRESH_ROWS:,} fresh subjects. Coverage is how often the 95% "
-        "interval holds it."
+        "candidates for the plain noise and the subjects, and otherwise 24 of all three kinds. The true error is 0.5 "
+        f"on noise, and otherwise that of the refitted winner on {FRESH_ROWS:,} fresh rows. Coverage is how often the "
+        "95% interval holds it."
     )
     common.save_tables(folder, "Calibration of the headline", preface, {"Means over the data sets": table})
     write_claims(folder.parent)

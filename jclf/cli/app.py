@@ -71,7 +71,7 @@ def sweep(
     seeds: Annotated[int | None, option("Seeds per network. Default: 5, or 2 for larger data.", "N")] = None,
     folds: Annotated[int | None, option("Folds. Default: 5, or the test set if there is one.", "N")] = None,
     metric: Annotated[str, option("Rank by error (default), balanced_error or log_loss.", "NAME")] = "error",
-    class_weight: Annotated[Text, option("'balanced', or weights such as yes=5,no=1.", "WEIGHTS")] = None,
+    class_weight: Annotated[Text, option("'balanced', 'none', or weights such as yes=5,no=1.", "WEIGHTS")] = None,
     out: Annotated[Path | None, option("The output folder. Default: one under jclf-results/.", "DIR")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")] = False,
     drop: Annotated[Columns, option("Leave this column out. Repeatable.", "COLUMN")] = None,
@@ -81,6 +81,9 @@ def sweep(
     decimal: Decimal = None,
     header: Header = None,
     sheet: Sheet = None,
+    independent_rows: Annotated[
+        bool, typer.Option("--independent-rows", help="Shuffle rows even if they look ordered, related or made up.")
+    ] = False,
     hosts: Annotated[Text, option("Share the work: 'slurm', or ADDRESS:PORT,HOSTS,THIS_HOST.", "JOB")] = None,
 ) -> None:
     """Compare classifiers on your data.
@@ -102,7 +105,17 @@ def sweep(
         sizes = [size for word in _words(hidden) for size in _layers(word)]
         columns: dict = {"drop": drop, "keep": keep, "categorical": categorical, "numeric": numeric}
         columns = {name: names or () for name, names in columns.items()}
-        dataset = load(data, target, groups=groups, test=test, decimal=decimal, header=header, sheet=sheet, **columns)
+        dataset = load(
+            data,
+            target,
+            groups=groups,
+            test=test,
+            decimal=decimal,
+            header=header,
+            sheet=sheet,
+            independent_rows=independent_rows,
+            **columns,
+        )
         start_jax(hosts)
         from jclf.cli.study import Request, run_study
 

@@ -1,14 +1,14 @@
 """`jclf predict`."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jclf.cli.process import note
+from jclf.cli.process import emit, note
 from jclf.data.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
+from jclf.data.oddities import notes_on_new_rows
 from jclf.data.queries import read_queries
 from jclf.data.table import counted
 from jclf.report.text import to_csv
@@ -18,20 +18,20 @@ from jclf.selection.model_file import load_model
 def run_prediction(folder: Path, source: str, **table_options: Any) -> None:
     model = load_model(folder)
     queries = read_queries(model.schema, source, **table_options)
-    for sentence in queries.notes:
+    for sentence in (*queries.notes, *notes_on_new_rows(model.schema, queries.x)):
         note(sentence)
     labels, probabilities = model.predict_with_proba(queries)
     table = pd.DataFrame(probabilities, columns=[f"p_{label}" for label in model.classes])
     table.insert(0, "prediction", labels)
     if model.schema.image_shape:
         table.insert(0, "image", queries.row_names)
-    sys.stdout.buffer.write(to_csv(table).encode())
+    emit(to_csv(table).encode())
 
     if queries.labels is not None:
         truth = match_labels(model.classes, queries.labels)
         labelled, unknown = np.count_nonzero(truth != BLANK_LABEL), np.count_nonzero(truth == UNKNOWN_LABEL)
         if labelled > unknown:
-            wrong = labelled - np.count_nonzero(truth == np.searchsorted(model.classes, labels))
+            wrong = labelled - np.count_nonzero(truth == match_labels(model.classes, labels))
             note(f"Error {wrong / labelled:.3f}: {wrong:,} wrong of {counted(labelled, 'labelled row')}.")
         if unknown:
             effect = "They count as wrong" if labelled > unknown else "Nothing was scored"

@@ -17,6 +17,20 @@ def note(message: object) -> None:
     print(message, file=sys.stderr)
 
 
+def emit(content: bytes) -> None:
+    """Write all of `content` to standard output, or fail. An unbuffered stream may take a part and say nothing."""
+    rest = memoryview(content)
+    try:
+        while rest:
+            rest = rest[sys.stdout.buffer.write(rest) or 0 :]
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        note(f"Error: the output is incomplete: {error.strerror}.")
+        os._exit(1)  # a normal exit would try the same write again, and change the exit code
+
+
 @contextmanager
 def clean_exits() -> Iterator[None]:
     """Exit 2 for bad input, 1 for trouble with the machine and 130 for Ctrl-C, with no traceback."""

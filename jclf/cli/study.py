@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+import sys
 import warnings
 from contextlib import nullcontext
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jclf.cli.process import note
+from jclf.cli.process import emit, note
 from jclf.data.dataset import Dataset
 from jclf.data.labels import match_labels
 from jclf.data.table import counted, listing
@@ -59,22 +60,28 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
         winner = results.best.candidate  # with a test set this trains more, so every host takes part
         if not store:
             return
-        store.write("runs.csv", to_csv(results.runs).encode())
         with warnings.catch_warnings(record=True) as caught:
-            store.write(MODEL_FILE, results.refit(winner).to_bytes())
-        for warning in caught:
-            note(f"Warning: {warning.message}")
+            model = results.refit(winner)
+        for sentence in (*results.notes, *(f"Warning: {warning.message}" for warning in caught)):
+            note(sentence)
         from jclf.report.html import to_html  # matplotlib is slow to import, and bad input should not wait
 
-        store.write("report.html", to_html(results, request.command).encode())
-    print(json.dumps(_as_json(results, folder), indent=2) if as_json else _as_text(results))
+        outputs = {
+            "runs.csv": to_csv(results.runs).encode(),
+            MODEL_FILE: model.to_bytes(),
+            "report.html": to_html(results, request.command).encode(),
+        }
+        if earlier := store.publish(outputs):
+            note(f"Replaced the outputs of an earlier sweep. They are kept in {earlier}.")
+    text = json.dumps(_as_json(results, folder), indent=2) if as_json else _as_text(results)
+    emit(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
     note(f"Wrote {folder / 'report.html'}, runs.csv and {MODEL_FILE}.")
 
 
 def _candidates(data: Dataset, request: Request) -> list[Candidate]:
     train_rows = min(len(split.train) for split in make_splits(data, request.folds))
     weights = _class_weight(request.class_weight, data)
-    candidates = default_candidates(data, train_rows, class_weight=weights, **request.grid)
+    candidates = default_candidates(data, train_rows, class_weight=weights, metric=request.metric, **request.grid)
     return [dataclasses.replace(c, **request.training) if isinstance(c, MLP) else c for c in candidates]
 
 
@@ -85,13 +92,13 @@ def _unused_flags(request: Request, candidates: list[Candidate]) -> list[str]:
 
 
 def _class_weight(text: str | None, data: Dataset) -> Any:
-    if text in (None, "balanced"):
-        return text
+    if text in (None, "balanced", "none"):
+        return {None: "auto", "none": None}.get(text, text)
     pairs = re.findall(r"\s*(.+?)=(\d*\.?\d+)\s*(?:,|$)", text or "")
     codes = match_labels(data.classes, np.array([label for label, _ in pairs], object))
     if not pairs or (codes < 0).any() or not re.search(r"=\d*\.?\d+\s*$", text or ""):
         known = listing(data.classes.tolist())
-        raise InputError(f"--class-weight takes 'balanced' or LABEL=WEIGHT pairs for {known}, not {text!r}.")
+        raise InputError(f"--class-weight takes 'balanced', 'none' or LABEL=WEIGHT pairs for {known}, not {text!r}.")
     return {data.classes[code].item(): float(weight) for code, (_, weight) in zip(codes, pairs, strict=True)}
 
 
@@ -122,7 +129,7 @@ def _as_json(results: Results, folder: Path) -> dict[str, Any]:
         "target": data.schema.target,
         "classes": data.classes.tolist(),
         "features": list(data.features),
-        "notes": list(data.notes),
+        "notes": [*data.notes, *results.notes],
         "best": {
             "model": best.model,
             "error": best.error,

@@ -23,7 +23,7 @@ from jclf.core.shuffle import secrets_of, shuffled
 from jclf.core.solvers import Losses, Members, Solver
 
 CURVE_POINTS = 1000
-"""Longer runs keep every n-th epoch, so that the number of epochs is not a shape."""
+"""The most epochs between two pauses. Losses are collected at each pause, so the number of epochs is not a shape."""
 BLOW_UP = 1000
 """A loss this many times the starting loss has diverged, even if it is still finite."""
 NEVER = np.iinfo(np.int32).max
@@ -73,7 +73,7 @@ class State(NamedTuple):
     stalled: Int[Array, " members"]
     ceiling: Losses
     curves: Float[Array, "points 2 members"]
-    """Training and validation loss."""
+    """Training and validation loss of the latest epochs. In the state that `train` returns, of every epoch."""
 
 
 def initial_state(task: Task, key: PRNGKeyArray, params: PyTree) -> State:
@@ -132,8 +132,7 @@ def run_epoch(task: Task, state: State, epoch: Array) -> State:
         [Progress.DIVERGED.value, Progress.CONVERGED.value],
         Progress.RUNNING.value,
     ).astype(state.progress.dtype)
-    point = epoch // curve_stride(task.epochs)
-    latest = jnp.where(running[None, :], jnp.stack([loss, watched]), state.curves[point])
+    point = epoch % CURVE_POINTS
     return State(
         secrets=state.secrets,
         params=params,
@@ -145,7 +144,7 @@ def run_epoch(task: Task, state: State, epoch: Array) -> State:
         milestone=jnp.where(improved, watched, state.milestone),
         stalled=stalled,
         ceiling=ceiling,
-        curves=jax.lax.dynamic_update_index_in_dim(state.curves, latest, point, 0),
+        curves=jax.lax.dynamic_update_index_in_dim(state.curves, jnp.stack([loss, watched]), point, 0),
     )
 
 
@@ -155,10 +154,6 @@ def run_epoch_for_seeds(task: Task, states: State, epoch: Array) -> State:
     # Even a vmap over one seed makes the CPU compiler transpose a copy of every batch.
     state = run_epoch(task, jax.tree.map(lambda leaf: leaf[0], states), epoch)
     return jax.tree.map(lambda leaf: leaf[None], state)
-
-
-def curve_stride(epochs: int) -> int:
-    return (epochs + CURVE_POINTS - 1) // CURVE_POINTS
 
 
 @jax.jit
@@ -194,12 +189,14 @@ def train(task: Task, keys: PRNGKeyArray, params: PyTree, mesh: Mesh, tick: Call
     epochs, done, stretch = task.epochs, 0, 1
     task = replicate(task, mesh)
     states = shard(start(task, *shard((keys, params), mesh)), mesh)
+    curves = []
     while done < epochs:
         began, last = time.perf_counter(), min(done + stretch, epochs)
         states = advance(task, states, np.int32(done), np.int32(last), mesh)
+        curves.append(np.asarray(states.curves)[:, np.arange(done, last) % CURVE_POINTS])
         if np.all(np.asarray(states.progress) != Progress.RUNNING):
             break
-        stretch = max(1, min(30 * stretch, int(stretch / (time.perf_counter() - began))))
+        stretch = max(1, min(30 * stretch, CURVE_POINTS, int(stretch / (time.perf_counter() - began))))
         done = last
         tick(done / epochs)
-    return jax.device_get(states._replace(params=None, solver=None))
+    return jax.device_get(states._replace(params=None, solver=None, curves=np.concatenate(curves, axis=1)))

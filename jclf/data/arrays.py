@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,10 @@ from jaxtyping import Num
 
 from jclf.data import limits
 from jclf.data.cells import read_cells
+from jclf.data.columns import SourceColumn, read_new_values
 from jclf.data.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
-from jclf.data.schema import UNSEEN, Column, Schema
+from jclf.data.oddities import has_measurements
+from jclf.data.schema import UNSEEN, Column, Reading, Schema
 from jclf.data.table import Table, counted, listing, match_name, suggestion
 from jclf.errors import InputError
 
@@ -47,9 +48,17 @@ def read_array(x: Any, source: str) -> tuple[Num[np.ndarray, "rows columns"], Sc
     return array, Schema(columns, image_shape, byte_valued=array.dtype == np.uint8)
 
 
+def with_ranges(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Schema:
+    """The schema of an array of training rows, with the range of each measurement."""
+    if not has_measurements(schema):
+        return schema
+    ranges = zip(schema.columns, x.min(axis=0).tolist(), x.max(axis=0).tolist(), strict=True)
+    return Schema(tuple(Column(column.name, reading=Reading(low=low, high=high)) for column, low, high in ranges))
+
+
 def conform_array(schema: Schema, x: Any, source: str) -> tuple[Num[np.ndarray, "rows columns"], list[str]]:
     """An array of new rows under `schema`, and notes on it. One row may come without its row axis."""
-    if any(column.levels is not None for column in schema.columns):
+    if any(column.levels is not None or column.reading.kind != "number" for column in schema.columns):
         frame = pd.DataFrame(np.atleast_2d(np.asarray(x, dtype=object))).infer_objects()
         conformed, _, notes = conform_table(schema, Table.from_frame(frame, source))
         return conformed, notes
@@ -75,17 +84,19 @@ def conform_table(schema: Schema, table: Table) -> tuple[np.ndarray, str | None,
     if table.frame.empty:
         raise InputError(f"{table.source} has no rows.")
     limits.check_cells(len(table.frame), schema.width, table.source)
-    if table.decimal is None:
-        table = replace(table, decimal=schema.decimal)
     columns = schema.columns or tuple(Column(f"pixel{i}") for i in range(schema.width))
     sources, target = _locate(schema, [column.name for column in columns], table)
     x = np.empty((len(table.frame), len(columns)))
+    numeric = [position for position, column in enumerate(columns) if column.levels is None]
+    readings = [columns[position].reading for position in numeric]
+    spelt = [SourceColumn(table, sources[position]) for position in numeric]
+    for position, values in zip(numeric, read_new_values(spelt, readings, schema.separator), strict=True):
+        x[:, position] = values
     notes = []
     for position, (column, name) in enumerate(zip(columns, sources, strict=True)):
         if column.levels is None:
-            x[:, position] = table.numbers(name)
             continue
-        cells = read_cells(table.frame[name])
+        cells = read_cells(table.frame[name], literal=column.levels)
         texts = np.array(cells.texts.to_pylist(), dtype=object)
         codes = match_labels(column.levels, texts)
         if (unseen := codes == UNKNOWN_LABEL).any():
@@ -99,14 +110,15 @@ def conform_table(schema: Schema, table: Table) -> tuple[np.ndarray, str | None,
 
 def as_frame(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> pd.DataFrame:
     """Rows as the table that they stand for, with the categories spelt out."""
-    return pd.DataFrame(
-        {
-            column.name: values
-            if column.levels is None
-            else pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), list(column.levels))
-            for column, values in zip(schema.columns, x.T, strict=True)
-        }
-    )
+    return pd.DataFrame({column.name: _spelt_out(column, x[:, index]) for index, column in enumerate(schema.columns)})
+
+
+def _spelt_out(column: Column, values: np.ndarray) -> Any:
+    if column.levels is not None:
+        return pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), list(column.levels))
+    if column.reading.kind == "date":
+        return pd.to_datetime(values, unit="D").round("us")
+    return pd.to_timedelta(values, unit="h").round("us") if column.reading.kind == "time" else values
 
 
 def _locate(schema: Schema, wanted: list[str], table: Table) -> tuple[list[str], str | None]:

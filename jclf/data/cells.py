@@ -1,8 +1,9 @@
-"""What a cell of a table says: nothing, a number in one of its many spellings, or a word."""
+"""The cells of a column as tidy texts, and which of them are blank."""
 
 from __future__ import annotations
 
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, time
 from typing import Any
@@ -11,21 +12,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
 BLANKS = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", "#N/D", r"\N")
-# These mean "no value" among numbers, but can be real categories: a minus sign, sodium, no symptoms.
-_BLANKS_AMONG_NUMBERS = r"(?i)^([-–—.?]+|n\.?[ad]\.?|[ns]/[ad]|nan|none|null|#.*[!?])$"
-
-_NUMBER = r"^[+-]?((\d+|[1-9]\d{0,2}(GROUP\d{3})+)(MARK\d*)?|MARK\d+)([eE][+-]?\d+)?$|(?i)^[+-]?inf(inity)?$"
-_WITH_POINT = _NUMBER.replace("GROUP", ",").replace("MARK", r"\.")
-_WITH_COMMA = _NUMBER.replace("GROUP", r"\.").replace("MARK", ",")
-_DRESSING = (
-    ("−", "-"),
-    (r"^'| ?[$€£] ?| ?%$", ""),
-    (r"^\(([\d.,' ]+)\)$", r"-\1"),  # An accountant's negative.
-    (r"[ '’](\d{3})\b", r"\1"),  # Thousands set apart by a space or an apostrophe.
-)
 
 
 @dataclass(frozen=True)
@@ -35,6 +24,8 @@ class Cells:
     texts: pa.Array
     codes: Int[np.ndarray, " rows"]
     """An index into `texts`, or -1 for a blank."""
+    blank_words: tuple[str, ...]
+    """The words, such as NA, that were taken as blanks."""
 
     @property
     def counts(self) -> Int[np.ndarray, " texts"]:
@@ -45,19 +36,8 @@ class Cells:
         return np.concatenate([per_text, [blank]])[self.codes]
 
 
-@dataclass(frozen=True)
-class Numbers:
-    """The numeric reading of some texts."""
-
-    values: Float[np.ndarray, " texts"]
-    """NaN for blanks and words."""
-    words: Bool[np.ndarray, " texts"]
-    ambiguous: Bool[np.ndarray, " texts"]
-    """True for the likes of 1,234 where nothing tells a decimal mark from a thousands mark."""
-
-
-def read_cells(column: pd.Series) -> Cells:
-    """Any column as text, without its stray spaces."""
+def read_cells(column: pd.Series, literal: Collection[str] = ()) -> Cells:
+    """Any column as text, without its stray spaces. Words in `literal` are values, even if they are like NA."""
     try:
         codes, distinct = pd.factorize(column)
     except TypeError:  # Lists and dictionaries cannot be hashed.
@@ -67,9 +47,11 @@ def read_cells(column: pd.Series) -> Cells:
     else:
         texts = [as_text(value) for value in distinct]
     texts = tidy(pa.array(texts, pa.large_string()))
-    texts = pc.if_else(pc.is_in(texts, pa.array(BLANKS, texts.type)), None, texts).dictionary_encode()
+    blank = pc.is_in(texts, pa.array([word for word in BLANKS if not word or word not in literal], texts.type))
+    blank_words = tuple(sorted(filter(None, texts.filter(blank).unique().to_pylist())))
+    texts = pc.if_else(blank, None, texts).dictionary_encode()
     recode = np.concatenate([texts.indices.fill_null(-1).to_numpy(), [-1]])
-    return Cells(texts.dictionary, recode[codes])
+    return Cells(texts.dictionary, recode[codes], blank_words)
 
 
 def tidy(texts: pa.Array) -> pa.Array:
@@ -97,61 +79,3 @@ def fold(text: str) -> str:
 
 def matches(texts: pa.Array, pattern: str) -> Bool[np.ndarray, " texts"]:
     return pc.match_substring_regex(texts, pattern).fill_null(False).to_numpy(zero_copy_only=False)
-
-
-def decimal_marks(texts: pa.Array) -> set[str]:
-    """The decimal marks that these texts prove: 1,5 proves a comma, and 1,500 proves nothing."""
-    bare = _undress(texts)
-    return _proven(matches(bare, _WITH_POINT), matches(bare, _WITH_COMMA))
-
-
-def parse_numbers(texts: pa.Array, decimal: str | None, *, insist: bool = False) -> Numbers:
-    """Read texts as numbers.
-
-    Most spellings can be read only one way. The rest follow the mark that their neighbours prove, or else
-    `decimal`. With `insist`, `decimal` overrules the neighbours.
-    """
-    nowhere = np.zeros(len(texts), dtype=bool)
-    if decimal == ".":
-        try:
-            return Numbers(_floats(texts), nowhere, nowhere)
-        except pa.ArrowInvalid:
-            pass  # Not every text is a plain number: take the long way.
-
-    bare = _undress(texts)
-    with_point, with_comma = matches(bare, _WITH_POINT), matches(bare, _WITH_COMMA)
-    proven = set() if insist else _proven(with_point, with_comma)
-    if proven:
-        decimal = min(proven) if len(proven) == 1 else None
-    either_way = with_point & with_comma & matches(bare, "[.,]")
-    plain = pc.if_else(
-        with_comma & (~with_point | (decimal == ",")),
-        pc.replace_substring(pc.replace_substring(bare, ".", ""), ",", "."),
-        pc.replace_substring(bare, ",", ""),
-    )
-    numeric = with_point | with_comma
-    values = _floats(pc.if_else(numeric, plain, None))
-    # Among the likes of 11,17 a lone 3.512 is as likely a slip of the mark as a value of thousands.
-    others, as_thousands = np.abs(values[numeric & ~either_way]), either_way & (np.abs(values) >= 1000)
-    ambiguous = either_way if decimal is None else as_thousands & bool(proven and others.max() < 100)
-
-    percent = matches(texts, "%$")
-    if (numeric & ~percent & (values != 0)).any():
-        numeric &= ~percent  # Beside a bare 12, nobody can say whether 15% is 15 or 0.15.
-    values = np.where(numeric, np.where(percent, values / 100, values), np.nan)
-    return Numbers(values, ~numeric & ~matches(texts, _BLANKS_AMONG_NUMBERS), ambiguous)
-
-
-def _undress(texts: pa.Array) -> pa.Array:
-    for pattern, replacement in _DRESSING:
-        texts = pc.replace_substring_regex(texts, pattern, replacement)
-    return texts
-
-
-def _proven(with_point: np.ndarray, with_comma: np.ndarray) -> set[str]:
-    proofs = {".": with_point & ~with_comma, ",": with_comma & ~with_point}
-    return {mark for mark, proof in proofs.items() if proof.any()}
-
-
-def _floats(texts: pa.Array) -> Float[np.ndarray, " texts"]:
-    return texts.cast(pa.float64()).to_numpy(zero_copy_only=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ import pandas as pd
 from jaxtyping import Float, Int, Num
 
 from jclf.data import limits
-from jclf.data.arrays import as_frame, conform_array, conform_table, read_array
+from jclf.data.arrays import as_frame, conform_array, conform_table, read_array, with_ranges
 from jclf.data.cells import read_cells
+from jclf.data.columns import SourceColumn, read_values
 from jclf.data.encoding import encoded_width
 from jclf.data.features import Overrides, read_features
 from jclf.data.labels import (
@@ -21,6 +23,9 @@ from jclf.data.labels import (
     as_vector,
     check_labels,
     code_values,
+    declared_order,
+    in_declared_order,
+    literal_words,
     looks_continuous,
     looks_like_counts,
     match_labels,
@@ -28,8 +33,9 @@ from jclf.data.labels import (
     read_labels,
     unite_classes,
 )
-from jclf.data.schema import Schema
-from jclf.data.table import Table, counted, listing
+from jclf.data.oddities import notes_on_new_rows, notes_on_training_rows
+from jclf.data.schema import Reading, Schema
+from jclf.data.table import Table, counted, listing, suggestion
 from jclf.errors import InputError
 
 
@@ -44,6 +50,7 @@ class Dataset:
         weights: A non-negative weight for each row, or a column name.
         test: Rows kept for the final score: a `Dataset` or a pair `(x, y)`.
         name: What messages and reports call the data.
+        independent_rows: Shuffle the rows into folds even if they look ordered, related or made up.
 
     Example:
         >>> Dataset([0.9, 1.2, 7.8, 8.9], ["plastic", "plastic", "metal", "metal"])
@@ -55,13 +62,15 @@ class Dataset:
     y: Int[np.ndarray, " rows"]
     """An index into `classes`."""
     classes: np.ndarray
-    """The sorted labels, counting any that only the test set has."""
+    """The labels, counting any that only the test set has. They are sorted, unless a categorical declares an order."""
     schema: Schema
     name: str
     row_names: np.ndarray
     """How a user finds each row: its line in the file, its image's path, or its index."""
     left_out: dict[str, Int[np.ndarray, " rows"]]
     """The columns left out as ids or text, as codes that are equal where the values are."""
+    timelines: dict[str, Float[np.ndarray, " rows"]]
+    """Dates and serial numbers: whatever may show the order in which the rows were taken."""
     groups: Int[np.ndarray, " rows"] | None = None
     """An index into `group_names`. A test set shares these codes, and its own subjects get further ones."""
     group_names: np.ndarray = np.empty(0)
@@ -69,21 +78,29 @@ class Dataset:
     """A subject whom the task is to recognise, and who must therefore be on both sides of a split."""
     weights: Float[np.ndarray, " rows"] | None = None
     test: Dataset | None = None
-    notes: tuple[str, ...] = ()
-    """What was decided while reading."""
+    independent_rows: bool = False
 
     def __init__(
-        self, x: Any, y: Any, *, groups: Any = None, weights: Any = None, test: Any = None, name: str = "data"
+        self,
+        x: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        weights: Any = None,
+        test: Any = None,
+        name: str = "data",
+        independent_rows: bool = False,
     ) -> None:
-        self.name = name
+        self.name, self.independent_rows = name, independent_rows
         if isinstance(x, pd.Series):
             x = x.to_frame()
         if isinstance(x, pd.DataFrame):
             self._read_table(Table.from_frame(x, name), y, groups, weights, Overrides())
         else:
-            self.x, self.schema = read_array(x, name)
-            self.row_names, self.left_out = np.arange(len(self.x)), {}
-            self._read_labels(as_vector(y, "y", len(self.x), name))
+            self.x, schema = read_array(x, name)
+            self.schema = with_ranges(schema, self.x)
+            self.row_names, self.left_out, self.timelines = np.arange(len(self.x)), {}, {}
+            self._read_labels(y, len(self.x))
             self._read_groups_and_weights(groups, weights)
         if test is not None:
             vars(self).update(vars(self.with_test(test)))
@@ -117,21 +134,47 @@ class Dataset:
         test = "" if self.test is None else f", {counted(len(self.test), 'test row')}"
         return f"Dataset({self.name!r}: {counted(len(self), 'row')}, {width}, {len(self.classes)} classes{test})"
 
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What was decided while reading. An array is looked over only when this is asked for."""
+        return tuple(notes_on_training_rows(self.schema, self.x, self.row_names))
+
+    @property
+    def counted_rows(self) -> Int[np.ndarray, " rows"]:
+        """The rows with a weight above zero. The others are as if absent."""
+        return np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)
+
     def replace(self, **attributes: Any) -> Dataset:
-        """A shallow copy with some attributes changed. Nothing is validated."""
+        """A shallow copy with some attributes changed. `groups` and `weights` are read as by the constructor."""
+        known = [*Dataset.__annotations__, "notes"]
+        if unknown := [name for name in attributes if name not in known]:
+            raise InputError(f"A Dataset has no attribute {unknown[0]!r}.{suggestion(unknown[0], known)}")
+        changed = self._with(**attributes)
+        if "groups" in attributes:
+            changed.recognised_group = attributes.get("recognised_group")
+        if self.groups is not None and changed.groups is None and "independent_rows" not in attributes:
+            changed.independent_rows = True  # Whoever takes the groups away means to mix them.
+        groups = None if "group_names" in attributes else attributes.get("groups")
+        changed._read_groups_and_weights(groups, attributes.get("weights"))
+        if "independent_rows" in attributes and changed.test is not None:
+            changed.test = changed.test._with(independent_rows=changed.independent_rows)
+        return changed
+
+    def _with(self, **attributes: Any) -> Dataset:
         changed = copy.copy(self)
         vars(changed).update(attributes)
         return changed
 
     def subset(self, rows: Any) -> Dataset:
         """Some of the rows (indices, a mask or a slice), with the same schema and classes and no test set."""
-        return self.replace(
+        return self._with(
             x=self.x[rows],
             y=self.y[rows],
             groups=None if self.groups is None else self.groups[rows],
             weights=None if self.weights is None else self.weights[rows],
             row_names=self.row_names[rows],
             left_out={name: codes[rows] for name, codes in self.left_out.items()},
+            timelines={name: moments[rows] for name, moments in self.timelines.items()},
             test=None,
         )
 
@@ -151,7 +194,7 @@ class Dataset:
             table = Table.from_frame(pd.DataFrame(x), name)
             x, _, notes = conform_table(self.schema, table)
             row_names = table.frame.index.to_numpy()
-            y = read_labels(table, table.find(y))[0] if isinstance(y, str) else y
+            y = read_labels(table, table.find(y), literal=self.schema.text_labels)[0] if isinstance(y, str) else y
         else:
             x, notes = conform_array(self.schema, x, name)
             row_names = np.arange(len(x))
@@ -174,9 +217,16 @@ class Dataset:
             shared = match_labels(subjects, own) if len(subjects) else np.full(len(own), -1)
             groups = np.where(shared < 0, len(subjects) + np.cumsum(shared < 0) - 1, shared)[codes]
             subjects = np.array([*subjects.tolist(), *own[shared < 0].tolist()], object)
-        test = self.replace(x=x, y=match_labels(classes, labels), classes=classes, groups=groups, weights=weights)
-        test = test.replace(
-            row_names=row_names, name=name, notes=tuple(notes), left_out={}, test=None, group_names=subjects
+        notes = [*notes, *notes_on_new_rows(self.schema, x)]
+        test = self._with(x=x, y=match_labels(classes, labels), classes=classes, groups=groups, weights=weights)
+        test = test._with(
+            row_names=row_names,
+            name=name,
+            notes=tuple(notes),
+            left_out={},
+            timelines={},
+            test=None,
+            group_names=subjects,
         )
         if (blank := test.y == BLANK_LABEL).any():
             if blank.all():
@@ -218,7 +268,9 @@ class Dataset:
             target = table.find(y)
             if target in reserved:
                 raise InputError(f"{self.name}: {target!r} cannot be both the target and groups or weights.")
-            labels, remarks = read_labels(table, target, exact=target in overrides.categorical)
+            exact, declared = target in overrides.categorical, declared_order(table.frame[target])
+            literal = literal_words(read_cells(table.frame[target])) if exact or declared else ()
+            labels, remarks = read_labels(table, target, exact=exact, literal=literal)
             kept = np.flatnonzero(~pd.isna(labels))
             if not kept.size:
                 raise InputError(f"{self.name}: the target {target!r} is empty. Choose another with --target.")
@@ -226,39 +278,43 @@ class Dataset:
                 notes.append(f"Left out {counted(unlabelled, 'row')} with no label in {target!r}.")
                 table = table.take(kept)
             notes += remarks
-            self.classes, self.y = code_values(labels[kept], target, self.name)
-            if target not in overrides.categorical:
+            self.classes, self.y = in_declared_order(*code_values(labels[kept], target, self.name), declared)
+            if not exact:
                 _refuse_measurements(table, target, self.classes, self.y)
             check_labels(self.classes, self.y, f"{self.name}, column {target!r}", remarks)
         else:
-            self._read_labels(as_vector(y, "y", source_rows, self.name))
+            self._read_labels(y, source_rows)
 
         if isinstance(groups, str):
             groups = read_groups(table, table.find(groups))
         elif groups is not None:
             groups = as_vector(groups, "groups", source_rows, self.name)[kept]
         if isinstance(weights, str):
-            weights = table.numbers(table.find(weights))
+            weights, _ = read_values(SourceColumn(table, table.find(weights)), Reading())
         elif weights is not None:
             weights = as_vector(weights, "weights", source_rows, self.name)[kept]
         self._read_groups_and_weights(groups, weights)
 
         unused = {target, *reserved, *overrides.drop}
-        features = read_features(table, [n for n in table.names if n not in unused], overrides, source_rows)
+        features = read_features(table, [n for n in table.names if n not in unused], overrides, self.y)
         if not features.columns:
             raise InputError(" ".join([f"{self.name} has no feature column to learn from.", *features.notes]))
         schema = Schema(tuple(features.columns), source_columns=tuple(table.names), named=table.named)
-        self.schema = replace(schema, target=target, decimal=table.decimal)
+        text_labels = tuple(self.classes.tolist()) if self.classes.dtype.kind == "U" else ()
+        self.schema = replace(schema, target=target, text_labels=text_labels, separator=table.separator)
         widest = max(features.columns, key=lambda column: len(column.levels or ()))
         advice = f" {widest.name!r} alone has {len(widest.levels):,} categories." if widest.levels else ""
         way_out = f"Use fewer rows, or leave columns out with --drop.{advice}"
         limits.check_cells(len(kept), encoded_width(self.schema), self.name, way_out)
         self.x = np.column_stack(features.values)
         self.row_names, self.left_out = table.frame.index.to_numpy(), features.left_out
-        self.notes = (*notes, *features.notes)
+        self.timelines = features.timelines
+        oddities = notes_on_training_rows(self.schema, self.x, self.row_names, table.row_word)
+        self.notes = (*notes, *features.notes, *oddities)
 
-    def _read_labels(self, labels: np.ndarray) -> None:
-        self.classes, self.y = code_values(labels, "y", self.name)
+    def _read_labels(self, y: Any, rows: int) -> None:
+        coded = code_values(as_vector(y, "y", rows, self.name), "y", self.name)
+        self.classes, self.y = in_declared_order(*coded, declared_order(y))
         if self.classes.dtype.kind != "U" and looks_continuous(self.classes, self.y):
             raise InputError(
                 f"{self.name}: y looks continuous, with {len(self.classes):,} different values in "

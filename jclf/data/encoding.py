@@ -1,20 +1,25 @@
-"""From `Dataset.x` to plain numbers: impute blanks and one-hot encode categories.
+"""From `Dataset.x` to plain numbers: fill in blanks, and one-hot encode categories.
 
 An encoding is learned from one split's training rows, so held-out rows never shape it.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Num
 
+from jclf.data.oddities import fences, has_measurements
 from jclf.data.schema import Column, Schema
 
-_BLANK = -2  # Stands in for NaN among the level codes, so that one comparison serves both.
+BLANK = -2
+"""The level of an indicator of blanks."""
+FEWEST_BLANKS = 3
+"""A numeric column with fewer gets no indicator: there would be nothing to learn from it."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,10 @@ class Encoding:
     """The level code that it indicates, or None if it is numeric."""
     medians: tuple[float, ...]
     """What replaces a blank, if it is numeric."""
+    fences: tuple[tuple[int, float | None, float | None], ...] = ()
+    """For each column of `x` that had wild cells: its index, and the bounds outside which a value counts as blank."""
+    implied: tuple[tuple[int, str], ...] = ()
+    """For each column of `x` with two levels: its index, and the level that has no indicator."""
 
     @cached_property
     def indicator(self) -> Bool[np.ndarray, " encoded"]:
@@ -35,15 +44,22 @@ class Encoding:
         return np.array([level is not None for level in self.levels], dtype=bool)
 
     def to_json(self) -> dict[str, Any]:
-        return {field: list(getattr(self, field)) for field in ("names", "sources", "levels", "medians")}
+        return asdict(self)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Encoding:
-        return cls(*(tuple(saved[field]) for field in ("names", "sources", "levels", "medians")))
+        names, sources, levels, medians = (tuple(saved[field]) for field in ("names", "sources", "levels", "medians"))
+        fences, implied = (tuple(map(tuple, saved.get(field, ()))) for field in ("fences", "implied"))
+        return cls(names, sources, levels, medians, fences, implied)
 
 
-def fit_encoding(schema: Schema, x_train: Num[np.ndarray, "rows columns"]) -> Encoding:
-    """Learn the medians and the categories of these rows, whatever their order."""
+def fit_encoding(schema: Schema, x_train: Num[np.ndarray, "rows columns"], robust: bool = False) -> Encoding:
+    """Learn the medians and the categories of these rows, whatever their order.
+
+    If `robust`, wild cells count as blanks, and a numeric column gets an indicator of its blanks.
+    """
+    bounds = tuple(_fences(schema, x_train)) if robust and has_measurements(schema) else ()
+    x_train = _without_wild_cells(bounds, x_train)
     from_array = not schema.source_columns and all(column.levels is None for column in schema.columns)
     if from_array and not _has_blanks(x_train):
         # Arrays and images may not have blanks later either, so they are spared a median per pixel.
@@ -52,36 +68,56 @@ def fit_encoding(schema: Schema, x_train: Num[np.ndarray, "rows columns"]) -> En
         return Encoding(tuple(names), tuple(range(width)), (None,) * width, (0.0,) * width)
 
     entries: list[tuple[str, int, int | None, float]] = []
+    implied = []
     for source, column in enumerate(schema.columns):
         values = x_train[:, source]
         if column.levels is None:
             known = values[~np.isnan(values)]
             entries.append((column.name, source, None, float(np.median(known)) if known.size else 0.0))
+            codes = [BLANK] if robust and len(values) - len(known) >= FEWEST_BLANKS else []
         else:
-            entries += [(_name(column, code), source, code, 0.0) for code in _indicated_levels(values)]
-    return Encoding(*zip(*entries, strict=True))
+            codes = _levels_seen(values)
+            if len(codes) == 2 and BLANK not in codes:  # Of two levels, the first is just the absence of the second.
+                implied.append((source, column.levels[codes.pop(0)]))
+        entries += [(_name(column, code), source, code, 0.0) for code in codes]
+    return replace(Encoding(*zip(*entries, strict=True)), fences=bounds, implied=tuple(implied))
 
 
 def encode(encoding: Encoding, x: Num[np.ndarray, "rows columns"]) -> Num[np.ndarray, "rows encoded"]:
     """Apply an encoding. Where there is nothing to do, the result is `x` itself."""
-    indicator = encoding.indicator
-    if not indicator.any():
+    x = _without_wild_cells(encoding.fences, x)
+    if not encoding.indicator.any():
         if not _has_blanks(x):
             return x
         return np.where(np.isnan(x), np.asarray(encoding.medians, dtype=x.dtype), x)
 
-    sources = np.array(encoding.sources)
-    stand_ins = np.zeros(x.shape[1])
-    stand_ins[sources] = np.where(indicator, _BLANK, encoding.medians)
-    encoded = np.where(np.isnan(x), stand_ins, x).take(sources, axis=1)
-    levels = np.array([level or 0 for level in encoding.levels], dtype=np.float64)
-    np.copyto(encoded, encoded == levels, where=indicator)
+    encoded = x.take(encoding.sources, axis=1).astype(np.float64, copy=False)
+    blank = np.isnan(encoded)
+    levels = np.array([level or 0 for level in encoding.levels])
+    np.copyto(encoded, np.where(levels == BLANK, blank, encoded == levels), where=encoding.indicator)
+    np.copyto(encoded, encoding.medians, where=blank & ~encoding.indicator)
     return encoded
 
 
 def encoded_width(schema: Schema) -> int:
-    """The most encoded columns that any split can have: a column per level, and one for blanks."""
-    return schema.width + sum(len(column.levels) for column in schema.columns if column.levels)
+    """The most encoded columns that a split has, wild cells aside: a column per level, and one for blanks."""
+    return schema.width + sum(len(c.levels) if c.levels else c.reading.had_blanks for c in schema.columns)
+
+
+def _fences(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Iterator[tuple[int, float | None, float | None]]:
+    for source, column in enumerate(schema.columns):
+        if column.levels is None and (bounds := fences(x[:, source])) != (-np.inf, np.inf):
+            low, high = (bound if np.isfinite(bound) else None for bound in bounds)
+            yield source, low, high
+
+
+def _without_wild_cells(bounds: tuple, x: Num[np.ndarray, "rows columns"]) -> Num[np.ndarray, "rows columns"]:
+    if bounds:
+        x = x.astype(np.float64)
+    for source, low, high in bounds:
+        values = x[:, source]
+        values[(values < (-np.inf if low is None else low)) | (values > (np.inf if high is None else high))] = np.nan
+    return x
 
 
 def _has_blanks(x: Num[np.ndarray, "rows columns"]) -> bool:
@@ -89,15 +125,11 @@ def _has_blanks(x: Num[np.ndarray, "rows columns"]) -> bool:
     return x.dtype.kind == "f" and bool(np.isnan(x.min(initial=0)))
 
 
-def _indicated_levels(codes: Float[np.ndarray, " rows"]) -> list[int]:
+def _levels_seen(codes: Float[np.ndarray, " rows"]) -> list[int]:
     blank = np.isnan(codes)
     seen = np.flatnonzero(np.bincount(codes[codes >= 0].astype(np.intp))).tolist()
-    if blank.any() or not seen:
-        return [*seen, _BLANK]
-    # Of two levels, the first is just the absence of the second.
-    return seen[1:] if len(seen) == 2 else seen
+    return [*seen, BLANK] if blank.any() or not seen else seen
 
 
 def _name(column: Column, code: int) -> str:
-    assert column.levels is not None
-    return f"{column.name}={'(blank)' if code == _BLANK else column.levels[code]}"
+    return f"{column.name}={'(blank)' if code == BLANK or column.levels is None else column.levels[code]}"

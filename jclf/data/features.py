@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from jclf.data.cells import Cells, Numbers, matches, read_cells
-from jclf.data.labels import merge_spellings
-from jclf.data.schema import Column
-from jclf.data.table import Table, counted, listing, plain
+from jclf.data import times
+from jclf.data.cells import Cells, matches, read_cells
+from jclf.data.columns import SourceColumn, read_values
+from jclf.data.ids import FEW, named_as_id, why_an_id
+from jclf.data.labels import declared_order, in_declared_order, literal_words, merge_spellings
+from jclf.data.numbers import Numbers
+from jclf.data.schema import Column, Reading
+from jclf.data.table import Table, counted, listing
 from jclf.errors import InputError
 
 MAX_LEVELS = 1_000
-_FEW = 10
-_ID_NAME = re.compile(
-    r"(id|uuid)( .*)?|.* (id|uuid)|identifier|identificador|subject|sujeto|patient|paciente|participante?"
-)
-# These also name measurements (an index, nitric oxide), so they are ids only if no value repeats.
-_SERIAL_NAME = re.compile(
-    r"|unnamed 0|index|indice|row|rowid|rownames|fila|obs|case|caso|sample|muestra|folio|registro|serial"
-    r"|no|nro|code|codigo|(row|sample|case|serial|record|code) (no|number)"
-)
-_COUNTER_NAME = re.compile(r"n|.*id|(.* )?(no|nr|num|number|numero|row|fila)( .*)?")
-_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T].*)?$"
 _MARKED_NUMBER = r"^([<>≤≥~]=? ?)?[-+−]?\d[\d.,]*(\D{0,10}[23]?)$"
+_UNITS = {"date": "days since 1970", "time": "hours"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +51,8 @@ class Overrides:
 class Features:
     columns: list[Column] = field(default_factory=list)
     values: list[Float[np.ndarray, " rows"]] = field(default_factory=list)
-    left_out: dict[str, np.ndarray] = field(default_factory=dict)
+    left_out: dict[str, Int[np.ndarray, " rows"]] = field(default_factory=dict)
+    timelines: dict[str, Float[np.ndarray, " rows"]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def add(self, column: Column, values: np.ndarray) -> None:
@@ -66,106 +60,143 @@ class Features:
         self.values.append(values)
 
     def leave_out(self, name: str, values: np.ndarray, reason: str) -> None:
-        # A blank gets a code to itself: two rows without an id are not the same subject.
-        codes = pd.factorize(values)[0]
-        codes[codes < 0] = codes.max() + 1 + np.arange((codes < 0).sum())
-        self.left_out[name] = codes.astype(np.int32)
+        self.left_out[name] = _id_codes(values)
         self.notes.append(f"Left out {name!r}: {reason}. To use it, pass --keep (keep= in Python).")
 
 
-def read_features(table: Table, names: Sequence[str], overrides: Overrides, source_rows: int) -> Features:
-    """Interpret these columns. `source_rows` counts the unlabelled rows too, as a row number would."""
+def read_features(table: Table, names: Sequence[str], overrides: Overrides, y: Int[np.ndarray, " rows"]) -> Features:
+    """Interpret these columns. Only those that are read as numbers have a say in the decimal mark."""
+    columns = [SourceColumn(table, name) for name in names]
+    kinds = [_kind(column, overrides) for column in columns]
+    marks = {
+        mark for column, kind in zip(columns, kinds, strict=True) if kind == "number" for mark in column.proven_marks
+    }
     features = Features()
-    for name in names:
+    for column, kind in zip(columns, kinds, strict=True):
+        name = column.name
         insisted = name in (*overrides.keep, *overrides.categorical, *overrides.numeric)
-        as_categories = name in overrides.categorical or (
-            isinstance(table.frame[name].dtype, pd.CategoricalDtype) and name not in overrides.numeric
-        )
-        if table.holds_numbers(name) and not as_categories:
-            values = table.numbers(name)
-        else:
-            cells = read_cells(table.frame[name])
-            numbers = table.parse(cells)
-            if name in overrides.numeric:
-                if strays := cells.counts[numbers.words].sum():
-                    features.notes.append(f"In {name!r}, read {counted(strays, 'word')} as blank.")
-            elif as_categories or numbers.words.any():
-                if not insisted and (reason := _why_not_categories(name, cells, numbers)):
-                    features.leave_out(name, np.where(cells.codes < 0, np.nan, cells.codes), reason)
-                    continue
-                if not as_categories:
-                    features.notes += _vet_mixture(table, name, cells, numbers)
-                _add_categories(features, name, cells, exact=name in overrides.categorical)
-                continue
-            values = table.values(name, cells, numbers)
+        if kind == "date":
+            features.timelines[name] = _days(column)
+        if kind == "text" or (kind == "date" and not insisted):
+            if not insisted and (reason := _why_not_categories(column, kind)):
+                features.leave_out(name, np.where(column.cells.codes < 0, np.nan, column.cells.codes), reason)
+            else:
+                _add_categories(features, column, exact=name in overrides.categorical)
+            continue
 
+        values, reading = read_values(column, Reading(kind, words_are_blanks=name in overrides.numeric), marks)
         if not insisted and np.isnan(values).all():
             features.notes.append(f"Left out {name!r}: it is empty.")
-        elif not insisted and len(names) > 1 and (reason := _why_an_id(table, name, values, source_rows)):
+        elif not insisted and len(names) > 1 and kind == "number" and (reason := why_an_id(name, values, y)):
             features.leave_out(name, values, reason)
+            features.timelines[name] = values
         else:
-            features.add(Column(name), values)
-            if not insisted and _counts_rows(values, source_rows):
-                features.notes.append(f"{name!r} rises with the rows. If it only numbers them, pass --drop.")
+            _add_numbers(features, column, values, reading)
+    _note_order_and_subjects(features, table, overrides)
     return features
 
 
-def _add_categories(features: Features, name: str, cells: Cells, *, exact: bool) -> None:
+def _kind(column: SourceColumn, overrides: Overrides) -> str:
+    """ "number", "date", "time", or "text" for categories and for what is left out."""
+    as_numbers = column.name in overrides.numeric
+    if column.name in overrides.categorical or (declared_order(column.table.frame[column.name]) and not as_numbers):
+        return "text"
+    if column.typed:
+        return "number"
+    texts, words = column.cells.texts, column.numbers.words
+    if not words.any():
+        return "text" if _are_codes(column.cells) and not as_numbers else "number"
+    filled = words | column.numbers.known
+    if times.are_dates(texts)[filled].mean() > 0.9:
+        return "date"
+    if times.are_times(texts)[filled].mean() > 0.9:
+        return "time"
+    return "number" if as_numbers else "text"
+
+
+def _are_codes(cells: Cells) -> bool:
+    """Nobody measures 01139."""
+    return bool(matches(cells.texts, r"^0\d+$").any() and not matches(cells.texts, r"\d[.,]|^[-+]\d").any())
+
+
+def _days(column: SourceColumn) -> Float[np.ndarray, " rows"]:
+    """Dates for putting rows in order, where a doubt about the month is no reason to refuse the table."""
+    texts = column.cells.texts
+    return column.cells.per_row(times.parse_dates(texts, times.proven_day_first(texts) is not False), np.nan)
+
+
+def _id_codes(values: np.ndarray | pd.Index) -> Int[np.ndarray, " rows"]:
+    """A blank gets a code to itself: two rows without an id are not the same subject."""
+    codes = pd.factorize(values)[0]
+    codes[codes < 0] = codes.max() + 1 + np.arange((codes < 0).sum())
+    return codes.astype(np.int32)
+
+
+def _note_order_and_subjects(features: Features, table: Table, overrides: Overrides) -> None:
+    """Dropped dates and a DataFrame's index are no features, but they still show which rows belong together."""
+    for column in (SourceColumn(table, name) for name in overrides.drop):
+        if _kind(column, overrides) == "date":
+            features.timelines[column.name] = _days(column)
+        elif named_as_id(column.name):
+            features.left_out[column.name] = _id_codes(np.where(column.cells.codes < 0, np.nan, column.cells.codes))
+    for level in map(table.frame.index.get_level_values, range(table.frame.index.nlevels)):
+        if level.name is not None:
+            features.left_out[str(level.name)] = _id_codes(level)
+        if level.dtype.kind == "M" or (level.name is not None and level.dtype.kind in "iuf"):
+            features.timelines[str(level.name or "index")] = pd.Series(level).rank().to_numpy(np.float64)
+
+
+def _add_numbers(features: Features, column: SourceColumn, values: np.ndarray, reading: Reading) -> None:
+    blank = np.isnan(values)
+    if not blank.all():
+        low, high = float(np.nanmin(values)), float(np.nanmax(values))
+        reading = replace(reading, low=low, high=high, had_blanks=bool(blank.any()))
+    features.add(Column(column.name, reading=reading), values)
+    if reading.kind in _UNITS:
+        features.notes.append(f"Read {column.name!r} as a number of {_UNITS[reading.kind]}.")
+    if not column.typed and len(spelt := column.cells.codes[blank & (column.cells.codes >= 0)]):
+        words = listing(column.cells.texts.take(np.unique(spelt)).to_pylist(), 5)
+        features.notes.append(f"In {column.name!r}, read {counted(len(spelt), 'word')} as blank: {words}.")
+
+
+def _add_categories(features: Features, column: SourceColumn, *, exact: bool) -> None:
+    name, source, cells = column.name, column.table.frame[column.name], column.cells
+    declared = declared_order(source)
+    if (exact or declared) and (literal := literal_words(cells)):
+        cells = read_cells(source, literal)
+    if not exact and not declared:
+        features.notes += _vet_mixture(column)
     spellings, remark = (cells.texts.to_pylist(), None) if exact else merge_spellings(cells)
     if remark:
         features.notes.append(f"In {name!r}, {remark}.")
     codes, levels = pd.factorize(np.array(spellings, dtype=object), sort=True)
+    levels, codes = in_declared_order(levels, codes, declared)
     features.add(Column(name, tuple(levels)), cells.per_row(codes, np.nan))
 
 
-def _words_of(name: str) -> str:
-    """'PassengerId' as 'passenger id', so that 'acid' is never taken for an id."""
-    return re.sub(r"[\W_]+", " ", plain(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).strip()
-
-
-def _why_an_id(table: Table, name: str, values: np.ndarray, source_rows: int) -> str | None:
-    """Distinct whole numbers alone prove nothing: areas and incomes are like that too."""
-    known = values[~np.isnan(values)]
-    if (known % 1 != 0).any():
-        return None
-    words = _words_of(name)
-    serial_name = _SERIAL_NAME.fullmatch(words) or (table.named and name == "column1")
-    if _ID_NAME.fullmatch(words) or serial_name:
-        distinct = len(np.unique(known))
-        if distinct == len(known) or (distinct > _FEW and not serial_name):
-            return "its name and its values are those of an id"
-    # Further along the table and under an ordinary name, a count is more likely a dose or a day.
-    placed_or_named_as_one = name == table.names[0] or _COUNTER_NAME.fullmatch(words)
-    return "it numbers the rows" if placed_or_named_as_one and _counts_rows(known, source_rows) else None
-
-
-def _counts_rows(values: np.ndarray, source_rows: int) -> bool:
-    in_range = len(values) >= 2 * _FEW and values[0] >= 0 and values[-1] <= source_rows
-    return bool(in_range and (values % 1 == 0).all() and (np.diff(values) > 0).all())
-
-
-def _why_not_categories(name: str, cells: Cells, numbers: Numbers) -> str | None:
+def _why_not_categories(column: SourceColumn, kind: str) -> str | None:
+    cells, numbers = column.cells, column.numbers
     distinct, filled = len(cells.texts), cells.counts.sum()
-    if _ID_NAME.fullmatch(_words_of(name)) and (distinct > _FEW or distinct == filled):
+    if named_as_id(column.name) and (distinct > FEW or distinct == filled):
         return "its name and its values are those of an id"
-    if not numbers.words.any() or _has_strays(cells, numbers):
+    if _has_strays(cells, numbers) if numbers.words.any() else not _are_codes(cells):
         return None
-    if distinct > _FEW and matches(cells.texts, _DATE).mean() > 0.9:
+    if distinct > FEW and kind == "date":
         return "it holds dates"
-    if distinct > MAX_LEVELS or (distinct > _FEW and distinct > filled / 2) or distinct == filled > 5:
+    if distinct > MAX_LEVELS or (distinct > FEW and distinct > filled / 2) or distinct == filled > 5:
         return f"with {distinct:,} different values in {filled:,} cells, it looks like an id or free text"
     return None
 
 
 def _has_strays(cells: Cells, numbers: Numbers) -> bool:
     """Whether this is a numeric column with stray words, as opposed to categories like 2, 4 and 'more'."""
-    numeric = ~np.isnan(numbers.values)
+    numeric = numbers.known
     number_cells, word_cells = cells.counts[numeric].sum(), cells.counts[numbers.words].sum()
     words_are_rare = word_cells <= number_cells / 9 or word_cells == 1 < number_cells
-    numbers_are_measured = numeric.sum() > _FEW or (numbers.values[numeric] % 1 != 0).sum() > 2
+    numbers_are_measured = numeric.sum() > FEW or (numbers.with_point[numeric] % 1 != 0).sum() > 2
     if words_are_rare or (numbers_are_measured and numbers.words.sum() <= 5):
         return True
-    return len(cells.texts) > 2 * _FEW and _are_marked_numbers(cells)
+    return len(cells.texts) > 2 * FEW and _are_marked_numbers(cells)
 
 
 def _are_marked_numbers(cells: Cells) -> bool:
@@ -175,17 +206,20 @@ def _are_marked_numbers(cells: Cells) -> bool:
     return bool(marked.mean() > 0.9 and len(marks) <= 5)
 
 
-def _vet_mixture(table: Table, name: str, cells: Cells, numbers: Numbers) -> list[str]:
+def _vet_mixture(column: SourceColumn) -> list[str]:
     """Numbers never become categories silently: refuse stray words, and remark on any other mixture."""
+    name, cells, numbers = column.name, column.cells, column.numbers
+    if not numbers.words.any():
+        return [f"Read {name!r} as categories, since it has leading zeros. For numbers, name it in --numeric."]
     if _has_strays(cells, numbers):
         raise InputError(
-            f"{table.first(name, cells, numbers.words)} is not a number. The column has "
+            f"{column.first(numbers.words)} is not a number. The column has "
             f"{counted(cells.counts[numbers.words].sum(), 'such cell')} among {cells.counts.sum():,}. "
             "Correct the file (a unit belongs in the header), or name the column in --numeric to read such cells as "
             "blanks, in --categorical to read it all as categories, or in --drop (numeric=, categorical= and drop= "
             "in Python)."
         )
-    if np.isnan(numbers.values).all() and not _are_marked_numbers(cells):
+    if not numbers.known.any() and not _are_marked_numbers(cells):
         return []
     examples = listing(sorted(cells.texts.to_pylist()), 5)
     return [f"Read {name!r} as categories, since it mixes numbers and words: {examples}."]

@@ -20,6 +20,7 @@ from jaxtyping import Bool, Int
 from jclf.data import limits
 from jclf.data.cells import as_text, fold
 from jclf.data.files import open_zip, read_bytes, reading
+from jclf.data.hidden import hidden_parts
 from jclf.data.table import listing, match_name, suggestion
 from jclf.errors import InputError
 
@@ -122,7 +123,9 @@ def read_workbook(path: Path, sheet: str | None, expected: Collection[str]) -> G
             for row in values[top + 1 : bottom + 1] if left == right < len(values[0]) else []:
                 row[left] = values[top][left]
         rows = ([as_text(cell) for cell in row] for row in values)
-        notes = (f"Read the sheet {tables[0]!r}.",) if len(sheets) > 1 else ()
+        notes: tuple[str, ...] = (f"Read the sheet {tables[0]!r}.",) if len(sheets) > 1 else ()
+        if hidden := hidden_parts(path, tables[0], workbook.sheet_names.index(tables[0])):
+            notes += (f"The sheet has hidden {' and '.join(hidden)}. They are read like the others.",)
         return _assemble(enumerate(rows, 1), str(path), None, notes)
 
 

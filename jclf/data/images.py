@@ -37,6 +37,14 @@ class ImageFiles:
     """The subfolder that holds each image, or None for one that lies loose."""
     notes: list[str]
 
+    @property
+    def subjects(self) -> np.ndarray | None:
+        """For CLASS/PERSON/image, the person. An image directly under its class is a subject to itself."""
+        paths = [name.split("/") for name in self.names]
+        if all(len(parts) < 3 for parts in paths):
+            return None
+        return np.array([parts[1] if len(parts) > 2 else "/".join(parts) for parts in paths])
+
 
 def find_images(folder: Path) -> ImageFiles:
     """The images at any depth under a folder, in path order."""

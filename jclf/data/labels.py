@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from jaxtyping import Int
 
 from jclf.data import limits
 from jclf.data.cells import Cells, as_text, fold, matches, read_cells
+from jclf.data.numbers import parse_numbers
 from jclf.data.table import Table, listing
 from jclf.errors import InputError
 
@@ -75,7 +76,7 @@ def looks_like_counts(classes: np.ndarray, y: Int[np.ndarray, " rows"]) -> bool:
     if classes.dtype.kind not in "iu" or len(classes) <= _FEW_CLASSES:
         return False
     sizes = np.bincount(y)
-    return bool(classes[-1] > len(classes) and sizes.max() > 5 * sizes.min())
+    return bool(classes.max() > len(classes) and sizes.max() > 5 * sizes.min())
 
 
 def merge_spellings(cells: Cells) -> tuple[list[str], str | None]:
@@ -94,30 +95,63 @@ def merge_spellings(cells: Cells) -> tuple[list[str], str | None]:
     )
 
 
-def read_labels(table: Table, name: str, *, exact: bool = False) -> tuple[np.ndarray, list[str]]:
+def literal_words(cells: Cells) -> tuple[str, ...]:
+    """In a column that is to be read exactly as spelt, NA is a value like EU; but beside 1, 2 and 3 it is a blank."""
+    return cells.blank_words if parse_numbers(cells.texts).words.any() else ()
+
+
+def declared_order(values: Any) -> list[Any]:
+    """The categories of a pandas categorical, in its order. Nothing for other values."""
+    dtype = getattr(values, "dtype", None)
+    return dtype.categories.tolist() if isinstance(dtype, pd.CategoricalDtype) else []
+
+
+def in_declared_order(
+    distinct: np.ndarray, codes: Int[np.ndarray, " rows"], declared: Sequence[Any]
+) -> tuple[np.ndarray, Int[np.ndarray, " rows"]]:
+    """Distinct values and their codes, rearranged to follow `declared`."""
+    if not len(declared):
+        return distinct, codes
+    order = np.argsort(match_labels(declared, distinct), kind="stable")
+    return distinct[order], np.argsort(order).astype(np.int32)[codes]
+
+
+def read_labels(
+    table: Table, name: str, *, exact: bool = False, literal: Collection[str] = ()
+) -> tuple[np.ndarray, list[str]]:
     """A column's labels as objects in their natural type, with None for blanks, and notes on them."""
-    column = table.frame[name]
-    cells = read_cells(column)
+    cells = read_cells(table.frame[name], literal)
     spellings, remark = (cells.texts.to_pylist(), None) if exact else merge_spellings(cells)
     labels: list[Any] = spellings
-    numbers = table.parse(cells)
-    known = ~np.isnan(numbers.values)
+    blank_words = list(cells.blank_words)
     if {fold(text) for text in spellings} <= {"true", "false"}:
         labels, remark = [fold(text) == "true" for text in spellings], None
-    elif (
-        known.any()
-        and not (numbers.words | numbers.ambiguous).any()
-        # As numbers, codes would lose their leading zeros or their last digits.
-        and not matches(cells.texts, r"^0\d|^\d{16,}$").any()
-        and not np.isinf(numbers.values).any()
-    ):
-        kind = int if (numbers.values[known] % 1 == 0).all() else float
-        # 1 and 1.0 are one class, but in a short list of codes 1.1 and 1.10 are two.
-        collapse = len(np.unique(numbers.values[known])) < known.sum() <= 5 * _FEW_CLASSES
-        if kind is int or not collapse:
-            labels = [None if np.isnan(value) else kind(value) for value in numbers.values]
+    elif not literal and (numbers := _as_numbers(cells, table)):
+        labels = numbers
+        blank_words += [text for text, label in zip(spellings, labels, strict=True) if label is None]
     notes = [f"In {name!r}, {remark}."] if remark else []
+    if blank_words:
+        way_out = " If that is a class, name the column in --categorical." if labels is spellings else ""
+        notes.append(f"In {name!r}, took {listing(blank_words)} as blank.{way_out}")
     return cells.per_row(np.array(labels, dtype=object), None), notes
+
+
+def _as_numbers(cells: Cells, table: Table) -> list[Any] | None:
+    """Labels as numbers, unless that would be a guess, or would lose digits or merge labels."""
+    numbers = parse_numbers(cells.texts)
+    marks = {table.decimal} if table.decimal else numbers.proven
+    assumed = not marks and table.separator != ";" and not matches(cells.texts, ",").any()
+    values, known = numbers.under(min(marks, default=".")), numbers.known
+    if not known.any() or numbers.words.any() or np.isinf(values).any():
+        return None
+    if matches(cells.texts, r"^0\d|^\d{16,}$").any() or (numbers.either_way.any() and len(marks) != 1 and not assumed):
+        return None
+    whole = (values[known] % 1 == 0).all()
+    # 1 and 1.0 are one label, but 1.1 and 1.10 are two, and so are $5 and €5.
+    merges = len(np.unique(values[known])) < known.sum()
+    if merges and not (whole and matches(cells.texts, r"^[-+]?[\d., ]+$")[known].all()):
+        return None
+    return [None if np.isnan(value) else int(value) if whole else float(value) for value in values]
 
 
 def read_groups(table: Table, name: str) -> np.ndarray:
@@ -159,7 +193,8 @@ def unite_classes(classes: np.ndarray, labels: np.ndarray, source: str) -> np.nd
         )
     if classes.dtype.kind == "U":
         extra = np.array([as_text(label) for label in extra])
-    united = np.union1d(classes, extra)
+    was_sorted = np.array_equal(classes, np.sort(classes))
+    united = np.union1d(classes, extra) if was_sorted else np.concatenate([classes, extra])
     limits.check_classes(len(united), source)
     return united
 

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Int
 
-from jclf.data.cells import BLANKS, decimal_marks, fold, parse_numbers
+from jclf.data.cells import BLANKS, fold
 from jclf.data.grid import Grid
+from jclf.data.numbers import parse_numbers
 from jclf.data.table import Table, counted, distinct_names, plain
 from jclf.errors import InputError
 
@@ -24,8 +25,13 @@ _SUMMARY = re.compile(r"((grand |sub)?total(s|es| general)?|sum|suma|average|pro
 Rows = Int[np.ndarray, " rows"]
 
 
-def find_table(grid: Grid, header: bool | None, decimal: str | None, expected: Collection[str]) -> Table:
-    """`expected` holds column names that the caller is about to look for: they give a header away."""
+def find_table(
+    grid: Grid, header: bool | None, decimal: str | None, expected: Collection[str], new_rows: bool
+) -> Table:
+    """`expected` holds column names that the caller is about to look for: they give a header away.
+
+    With `new_rows`, a last row that has only a name in it is kept, since it too needs a prediction.
+    """
     notes = list(grid.notes)
     rows = np.flatnonzero(grid.filled.any(axis=1))
     if titles := _count_titles(grid, rows, expected):
@@ -41,7 +47,7 @@ def find_table(grid: Grid, header: bool | None, decimal: str | None, expected: C
         if (repeats := _repeats_of(grid, top, rows)).any():
             notes.append(f"Skipped {counted(repeats.sum(), 'repeat')} of the header.")
             rows = rows[~repeats]
-    while len(rows) > 1 and _is_footer(grid, rows):
+    while len(rows) > 1 and _is_footer(grid, rows, new_rows):
         notes.append(f"Skipped {grid.row_word} {grid.lines[rows[-1]]}, a note or total below the table.")
         rows = rows[:-1]
     if not len(rows):
@@ -65,19 +71,18 @@ def find_table(grid: Grid, header: bool | None, decimal: str | None, expected: C
     columns = [grid.columns[j].take(rows) for j in kept]
     frame = pa.table(columns, names=distinct_names(names[j] for j in kept)).to_pandas()
     frame.index = pd.Index(grid.lines[rows])
-    mark = decimal or _decimal_mark(columns, grid.separator)
-    # An empty line has no cells at all, unless the table has only one column.
-    blank = np.flatnonzero(~np.asarray(grid.filled.any(axis=1)) & ((grid.lengths > 0) | (len(grid.columns) == 1)))
+    # A row of empty cells has separators, unless the table has only one column. A line of spaces has none.
+    blank = np.flatnonzero(~np.asarray(grid.filled.any(axis=1)) & ((grid.lengths > 1) | (len(grid.columns) == 1)))
     blank_rows = tuple(grid.lines[blank[(blank > top) & (blank < rows[-1])]].tolist())
-    return Table(frame, grid.source, grid.row_word, header, mark, decimal is not None, tuple(notes), blank_rows)
+    return Table(frame, grid.source, grid.row_word, header, decimal, grid.separator, tuple(notes), blank_rows)
 
 
 def _kinds(cells: list[str] | pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The cells as numbers (NaN where they are not), and which of them are words."""
     texts = pa.array(cells, pa.large_string())
-    numbers = parse_numbers(texts, ".")
+    numbers = parse_numbers(texts)
     blank = pc.is_in(texts, pa.array(BLANKS, texts.type)).to_numpy(zero_copy_only=False)
-    return numbers.values, numbers.words & ~blank
+    return numbers.with_point, numbers.words & ~blank
 
 
 def _count_titles(grid: Grid, rows: Rows, expected: Collection[str]) -> int:
@@ -157,13 +162,15 @@ def _repeats_of(grid: Grid, top: int, rows: Rows) -> np.ndarray:
     return same
 
 
-def _is_footer(grid: Grid, rows: Rows) -> bool:
+def _is_footer(grid: Grid, rows: Rows, new_rows: bool) -> bool:
     """Whether the last row is a total, or a lone remark, and not the like of any row above it."""
     last, before = rows[-1], rows[-2]
     first = grid.filled[last].argmax()
     text = grid.columns[first][last].as_py()
     lone = grid.filled[last].sum() == 1 and first == grid.filled[rows[0]].argmax() and _kinds([text])[1][0]
-    apart = last > before + 1 or " " in text or text.startswith("#")
+    like_a_row = grid.lengths[last] == grid.lengths[before] and np.isnan(_kinds([grid.row(before)[first]])[0][0])
+    remark = " " in text and (":" in text or not (new_rows and like_a_row))
+    apart = last > before + 1 or remark or text.startswith("#")
     if not (_SUMMARY.fullmatch(fold(text)) or (lone and apart and grid.filled[rows[0]].sum() > 1)):
         return False
     return not pc.any(pc.equal(grid.columns[first].take(rows[:-1]), text)).as_py()
@@ -192,13 +199,3 @@ def _check_lengths(grid: Grid, rows: Rows, least: int, most: int) -> None:
             f"{grid.source}, {grid.row_word} {grid.lines[rows[row]]} has {counted(lengths[row], 'cell')}, "
             f"but the table has {counted(least, 'column')}. {advice}"
         )
-
-
-def _decimal_mark(columns: list[pa.Array], separator: str | None) -> str | None:
-    """The mark that the table proves, or that goes without saying; None if it leaves room for doubt."""
-    sample = pa.concat_arrays([column[:_SAMPLE_ROWS] for column in columns]).unique()
-    if marks := decimal_marks(sample):
-        return marks.pop() if len(marks) == 1 else None
-    # Semicolons are the sign of a locale in which 1.234 may be over a thousand.
-    doubtful = separator == ";" or pc.any(pc.match_substring_regex(sample, r"^\D?\d+,\d{3}$")).as_py()
-    return None if doubtful else "."

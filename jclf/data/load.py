@@ -15,7 +15,7 @@ from jclf.data.builtin import is_built_in, load_built_in
 from jclf.data.dataset import Dataset
 from jclf.data.features import Overrides
 from jclf.data.images import find_images, read_images
-from jclf.data.labels import as_vector, check_labels, code_values
+from jclf.data.labels import check_labels, code_values
 from jclf.data.queries import read_queries
 from jclf.data.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
 from jclf.data.table import counted, listing
@@ -37,6 +37,7 @@ def load(
     decimal: str | None = None,
     header: bool | None = None,
     sheet: str | None = None,
+    independent_rows: bool = False,
 ) -> Dataset:
     """Read a data set. What was decided along the way is in its `notes`.
 
@@ -54,6 +55,7 @@ def load(
         decimal: "." or ",", for a file in which 1,234 could be read both ways.
         header: Whether the first row names the columns, for a file that leaves it in doubt.
         sheet: The sheet to read, for a workbook that has several.
+        independent_rows: Shuffle the rows into folds even if they look ordered, related or made up.
 
     Example:
         >>> load("digits")
@@ -70,7 +72,9 @@ def load(
         data = _with_groups(load_built_in(str(source)), groups)
     else:
         found = source if isinstance(source, pd.DataFrame) else existing_path(source)
-        data = _read(found, target, groups, overrides, options)
+        data = _read(found, target, groups, overrides, options, subjects=groups is None and not independent_rows)
+    if independent_rows:
+        data = data.replace(independent_rows=True)
     if test is None:
         return data
     if isinstance(test, Dataset | tuple):
@@ -79,7 +83,7 @@ def load(
 
 
 def _read(
-    source: Path | pd.DataFrame, target: Any, groups: Any, overrides: Overrides, options: TableOptions
+    source: Path | pd.DataFrame, target: Any, groups: Any, overrides: Overrides, options: TableOptions, subjects: bool
 ) -> Dataset:
     if isinstance(source, pd.DataFrame) or kind_of(source) == "table":
         expected = [name for name in (target, groups) if isinstance(name, str)]
@@ -90,7 +94,7 @@ def _read(
     if source.suffix.lower() != ".npz":
         _refuse_table_options(source, target=target)
     if kind_of(source) == "folder":
-        return _with_groups(_read_folder(source), groups)
+        return _with_groups(_read_folder(source, subjects), groups)
 
     arrays = read_arrays(source, target, groups)
     if "y" not in arrays or ("x_test" in arrays) != ("y_test" in arrays):
@@ -110,11 +114,12 @@ def _read(
     return data if isinstance(groups, str) and "groups" in arrays else _with_groups(data, groups)
 
 
-def _read_folder(folder: Path) -> Dataset:
+def _read_folder(folder: Path, subjects: bool) -> Dataset:
+    """With `subjects`, the subfolders below the classes become groups."""
     files = find_images(folder)
     subfolders = {name.lower(): name for name in files.labels if name is not None}
     if "train" in subfolders and subfolders.keys() <= _SPLIT_FOLDERS:
-        return _read_split_folder(folder, subfolders)
+        return _read_split_folder(folder, subfolders, subjects)
     if not subfolders:
         raise InputError(f"{folder} has images but no subfolders. Put each class's images in a subfolder.")
 
@@ -128,12 +133,27 @@ def _read_folder(folder: Path) -> Dataset:
         notes.append(f"Found no images in {listing(empty)}.")
     data = Dataset(pixels, files.labels[labelled], name=str(folder))
     schema = replace(data.schema, byte_valued=True)
-    return data.replace(schema=schema, row_names=files.names[labelled], notes=(*files.notes, *notes))
+    data = data.replace(schema=schema, row_names=files.names[labelled], notes=(*files.notes, *notes))
+    return (
+        _with_subfolders_as_groups(data, files.subjects[labelled]) if subjects and files.subjects is not None else data
+    )
 
 
-def _read_split_folder(folder: Path, splits: dict[str, str]) -> Dataset:
+def _with_subfolders_as_groups(data: Dataset, subfolders: np.ndarray) -> Dataset:
+    count, fewest_in_a_class = len(set(subfolders)), pd.Series(subfolders).groupby(data.y).nunique().min()
+    if count < 5 or fewest_in_a_class < 2:
+        note = "The subfolders below the classes are too few to hold out whole, so they are not taken as groups."
+        return data.replace(notes=(*data.notes, note))
+    note = (
+        f"The subfolders below the classes make {count:,} groups, such as {str(subfolders[0])!r}, that no split "
+        "separates. To mix them, pass --independent-rows (independent_rows=True in Python)."
+    )
+    return _with_groups(data.replace(notes=(*data.notes, note)), subfolders)
+
+
+def _read_split_folder(folder: Path, splits: dict[str, str], subjects: bool) -> Dataset:
     """Subfolders called train and test are the parts of one set, not two classes."""
-    data = _read_folder(folder / splits.pop("train"))
+    data = _read_folder(folder / splits.pop("train"), subjects)
     if not splits:
         return data
     held_out = splits.pop(min(splits))  # "test" sorts before the names for validation.
@@ -147,7 +167,8 @@ def _with_test_source(data: Dataset, test: Any, options: TableOptions, groups: s
     if rows.labels is None:
         lack = f"column {data.schema.target!r}" if data.schema.source_columns else "labels"
         raise InputError(f"{name} has no {lack}, so it cannot be a test set. To label it, use jclf predict.")
-    return data.with_test_rows(rows.x, rows.labels, rows.row_names, name, rows.notes, rows.groups)
+    subjects = None if data.groups is None else rows.groups
+    return data.with_test_rows(rows.x, rows.labels, rows.row_names, name, rows.notes, subjects)
 
 
 def _with_groups(data: Dataset, groups: Any) -> Dataset:
@@ -156,8 +177,7 @@ def _with_groups(data: Dataset, groups: Any) -> Dataset:
     if isinstance(groups, str):
         remark = "It has its own groups already." if data.groups is not None else "Pass a value for each row."
         raise InputError(f"{data.name} has no column {groups!r} to group by. {remark}")
-    names, codes = code_values(as_vector(groups, "groups", len(data), data.name), "groups", data.name)
-    return data.replace(groups=codes, group_names=names, recognised_group=None)
+    return data.replace(groups=groups)
 
 
 def _refuse_table_options(source: object, **options: Any) -> None:

@@ -33,7 +33,7 @@ class Queries:
     row_names: np.ndarray
     notes: tuple[str, ...] = ()
     groups: np.ndarray | None = None
-    """Each row's subject, if a column of groups was asked for and the source has it."""
+    """Each row's subject, if the source has the column of groups that was asked for, or subfolders of subjects."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -78,17 +78,17 @@ def read_queries(
 
 def _from_table(schema: Schema, source: Path | pd.DataFrame, options: TableOptions, groups: str | None) -> Queries:
     expected = [*(column.name for column in schema.columns), *filter(None, [schema.target])]
-    table = read_table(source, options, expected if schema.named else [])
+    table = read_table(source, options, expected if schema.named else [], new_rows=True)
     if options.header is None and table.named and isinstance(source, Path):
         # A few rows of words are too few to show that they have no header, but known categories do show it.
         levels = {level for column in schema.columns for level in column.levels or ()}
         if levels.intersection(table.names) and not any(match_name(n, table.names) for n in expected):
-            table = read_table(source, replace(options, header=False), [])
+            table = read_table(source, replace(options, header=False), [], new_rows=True)
     # Without its blank rows, predictions pasted beside the input would shift. A test set's groups allow no blanks.
     if table.blank_rows and not groups:
         table = replace(table, frame=table.frame.reindex(table.frame.index.union(table.blank_rows)))
     x, target, notes = conform_table(schema, table)
-    labels = None if target is None else read_labels(table, target, exact=True)[0]
+    labels = None if target is None else read_labels(table, target, exact=True, literal=schema.text_labels)[0]
     column = groups and match_name(groups, table.names)
     subjects = read_groups(table, column) if column else None
     return Queries(x, labels, table.frame.index.to_numpy(), (*table.notes, *notes), subjects)
@@ -113,4 +113,4 @@ def _from_images(schema: Schema, files: ImageFiles, source: Path) -> Queries:
         )
     pixels, notes = read_images(files.paths, str(source), schema.image_shape)
     labels = None if pd.isna(files.labels).all() else files.labels
-    return Queries(pixels.reshape(len(pixels), -1), labels, files.names, (*files.notes, *notes))
+    return Queries(pixels.reshape(len(pixels), -1), labels, files.names, (*files.notes, *notes), files.subjects)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from math import prod
 from typing import Any
 
@@ -11,11 +11,28 @@ UNSEEN = -1
 
 
 @dataclass(frozen=True)
+class Reading:
+    """How the cells of a numeric column were read in training, and so how new ones are."""
+
+    kind: str = "number"
+    """Or "date", in days since 1970; or "time", in hours."""
+    decimal: str | None = None
+    """The decimal mark, if training showed one. It settles values like 1,234."""
+    percent: bool = False
+    day_first: bool | None = None
+    words_are_blanks: bool = False
+    had_blanks: bool = False
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
 class Column:
-    """One feature: numeric if `levels` is None, otherwise categorical with these sorted levels."""
+    """One feature: numeric if `levels` is None, otherwise categorical with these levels, sorted or as declared."""
 
     name: str
     levels: tuple[str, ...] | None = None
+    reading: Reading = field(default=Reading(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -30,8 +47,10 @@ class Schema:
     """Every column of the source table, used or not: the positions to go by where names are lacking."""
     named: bool = False
     """Whether the source named its columns itself."""
-    decimal: str | None = None
-    """The source's decimal mark, where it showed one. It settles values like 1,234 in later files."""
+    text_labels: tuple[str, ...] = ()
+    """The classes, if they are text. New labels are then read as text too, even the likes of NA and 1.10."""
+    separator: str | None = None
+    """What separated the cells, if the source was a text file."""
     byte_valued: bool = False
     """Whether `x` is on the scale of bytes, 0 to 255, as image files are."""
 
@@ -41,26 +60,26 @@ class Schema:
         return prod(self.image_shape) if self.image_shape else len(self.columns)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {
-            "columns": [
-                {"name": column.name, "levels": None if column.levels is None else list(column.levels)}
-                for column in self.columns
-            ],
-            "image_shape": None if self.image_shape is None else list(self.image_shape),
-            "source_columns": list(self.source_columns),
-        }
+        return asdict(self)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Schema:
+        # Format 1 has no readings, and one decimal mark for all the columns.
+        shared = {"decimal": saved.get("decimal")}
         return cls(
             columns=tuple(
-                Column(column["name"], None if column["levels"] is None else tuple(column["levels"]))
+                Column(
+                    column["name"],
+                    None if column["levels"] is None else tuple(column["levels"]),
+                    Reading(**column.get("reading", shared)),
+                )
                 for column in saved["columns"]
             ),
             image_shape=None if saved["image_shape"] is None else tuple(saved["image_shape"]),
             target=saved["target"],
             source_columns=tuple(saved["source_columns"]),
             named=saved["named"],
-            decimal=saved["decimal"],
+            text_labels=tuple(saved.get("text_labels", ())),
+            separator=saved.get("separator"),
             byte_valued=saved["byte_valued"],
         )

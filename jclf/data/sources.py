@@ -65,7 +65,9 @@ def kind_of(path: Path) -> Literal["table", "arrays", "image", "folder"]:
     return "image" if path.suffix.lower() in images.SUFFIXES else "table"
 
 
-def read_table(source: Path | pd.DataFrame, options: TableOptions, expected: Collection[str]) -> Table:
+def read_table(
+    source: Path | pd.DataFrame, options: TableOptions, expected: Collection[str], new_rows: bool = False
+) -> Table:
     """`expected` holds the names of any columns that the table is known to have."""
     if isinstance(source, pd.DataFrame):
         return Table.from_frame(source, "data", options.decimal)
@@ -77,7 +79,7 @@ def read_table(source: Path | pd.DataFrame, options: TableOptions, expected: Col
     if suffix in (".json", ".jsonl", ".npy", ".pkl", ".pickle", ".mat", ".pdf", ".docx"):
         raise InputError(f"{source}: {suffix} files are not read. Save the data as CSV, xlsx, Parquet or npz.")
     grid = read_workbook(source, options.sheet, expected) if suffix in _WORKBOOKS else read_text(source, expected)
-    return find_table(grid, options.header, options.decimal, expected)
+    return find_table(grid, options.header, options.decimal, expected, new_rows)
 
 
 def read_arrays(path: Path, target: Any = None, groups: Any = None) -> dict[str, np.ndarray]:
@@ -114,6 +116,9 @@ def _read_parquet(path: Path, decimal: str | None) -> Table:
             size += batch.nbytes
             limits.check_unpacked_size(size, str(path))
         frame = pd.read_parquet(path)
+    # A named index is a column that pandas has set aside, and a CSV file would have it first.
+    if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(named)
     table = Table.from_frame(frame, str(path), decimal)
     return replace(table, frame=table.frame.set_axis(pd.RangeIndex(1, len(frame) + 1)))
 

@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
-from jclf.data.cells import Cells, Numbers, fold, parse_numbers, read_cells
+from jclf.data.cells import fold
 from jclf.errors import InputError
 
 
@@ -24,9 +23,9 @@ class Table:
     source: str
     row_word: str = "row"
     named: bool = True
-    decimal: str | None = "."
-    """The mark to assume in a column that proves none. None if there is no telling."""
-    decimal_given: bool = False
+    decimal: str | None = None
+    """The decimal mark, if the user gave one."""
+    separator: str | None = None
     notes: tuple[str, ...] = ()
     blank_rows: tuple[int, ...] = ()
     """Rows of empty cells between the others, which are not in `frame`."""
@@ -35,7 +34,7 @@ class Table:
     def from_frame(cls, frame: pd.DataFrame, source: str, decimal: str | None = None) -> Table:
         renamed = frame.set_axis(distinct_names(frame.columns), axis="columns")
         named = not isinstance(frame.columns, pd.RangeIndex)
-        return cls(renamed, source, named=named, decimal=decimal or ".", decimal_given=bool(decimal))
+        return cls(renamed, source, named=named, decimal=decimal)
 
     @property
     def names(self) -> list[str]:
@@ -62,47 +61,6 @@ class Table:
         raise InputError(
             f"{self.source} has no column {str(wanted)!r}.{advice} Its columns are {listing(self.names, 30)}."
         )
-
-    def holds_numbers(self, name: str) -> bool:
-        """Whether the source itself types this column as numeric."""
-        return self.frame[name].dtype.kind in "iuf"
-
-    def parse(self, cells: Cells) -> Numbers:
-        return parse_numbers(cells.texts, self.decimal, insist=self.decimal_given)
-
-    def numbers(self, name: str) -> Float[np.ndarray, " rows"]:
-        """A column that has to be numeric, with NaN for its blanks."""
-        if self.frame[name].dtype.kind in "biuf":
-            return self.finite(name, self.frame[name].to_numpy(dtype=np.float64, na_value=np.nan))
-        cells = read_cells(self.frame[name])
-        numbers = self.parse(cells)
-        if numbers.words.any():
-            raise InputError(
-                f"{self.first(name, cells, numbers.words)} is not a number, and this column is numeric. "
-                "Correct the cell or leave it blank."
-            )
-        return self.values(name, cells, numbers)
-
-    def values(self, name: str, cells: Cells, numbers: Numbers) -> Float[np.ndarray, " rows"]:
-        """The numbers of a parsed column, refusing to guess at any."""
-        if numbers.ambiguous.any():
-            raise InputError(
-                f"{self.first(name, cells, numbers.ambiguous)} could have a decimal mark or a thousands "
-                "mark. Give the decimal mark: --decimal , or --decimal . (decimal= in Python)."
-            )
-        return self.finite(name, cells.per_row(numbers.values, np.nan))
-
-    def finite(self, name: str, values: np.ndarray) -> np.ndarray:
-        if (infinite := np.isinf(values)).any():
-            raise InputError(
-                f"{self.where(name, infinite.argmax())}: the value is infinite. Correct it or leave it blank."
-            )
-        return values
-
-    def first(self, name: str, cells: Cells, flagged: np.ndarray) -> str:
-        """The place and the text of the first flagged cell, to open a message."""
-        row = cells.per_row(flagged, False).argmax()
-        return f"{self.where(name, row)}: {cells.texts[cells.codes[row]].as_py()[:60]!r}"
 
 
 def distinct_names(header: Iterable[Any]) -> list[str]:

@@ -28,7 +28,10 @@ class Adapter(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         rows = self._rows(X)
-        return self.classes_[self.model_.candidate.predict(self.model_.params, rows)[0]]
+        return self.classes_[self._candidate().predict(self.model_.params, rows)[0]]
+
+    def _candidate(self) -> Candidate:
+        return self.model_.candidate
 
     def _dataset(self, X: Any, y: Any, sample_weight: Any = None) -> Dataset:
         X, y = validate_data(self, X, y, **ARRAYS)
@@ -79,7 +82,7 @@ class Adapter(ClassifierMixin, BaseEstimator):
 class ProbabilityAdapter(Adapter):
     def predict_proba(self, X: Any) -> np.ndarray:
         rows = self._rows(X)
-        labels, probabilities = self.model_.candidate.predict(self.model_.params, rows)
+        labels, probabilities = self._candidate().predict(self.model_.params, rows)
         # scikit-learn wants the prediction to be the argmax. The winner of a tie gains the last bit.
         tied = np.flatnonzero(probabilities.argmax(axis=1) != labels)
         probabilities[tied, labels[tied]] = np.nextafter(probabilities[tied].max(axis=1), 2)

@@ -42,12 +42,14 @@ class LogisticRegression(Linear, ProbabilityAdapter):
         n_jobs: int | None = None,
     ) -> None:
         self.penalty, self.C, self.class_weight, self.solver = penalty, C, class_weight, solver
-        self.alpha = alpha  # scikit-learn 1.10 calls 1 / C this, and lets a C that was set take precedence
+        self.alpha = alpha  # scikit-learn 1.10 calls 1 / C this
         self.max_iter, self.tol, self.random_state, self.n_jobs = max_iter, tol, random_state, n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if self.penalty not in ("l2", None) or self.solver not in SAME_OPTIMUM or not self.C > 0:
             raise InputError(f"Use penalty 'l2' or None, C above 0, and a solver among {', '.join(SAME_OPTIMUM)}.")
+        if self.alpha != 1 and self.C != 1:
+            raise InputError("Set either alpha or C, which is 1 / alpha, but not both.")
         data = self._dataset(X, y, sample_weight)
         candidate = Logistic(
             l2=0 if self.penalty is None else self.alpha if self.C == 1 else 1 / self.C,

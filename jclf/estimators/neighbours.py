@@ -39,6 +39,12 @@ class KNeighborsClassifier(ProbabilityAdapter):
         self.n_samples_fit_ = len(data)
         return self
 
+    def _candidate(self) -> KNN:
+        """As in scikit-learn, the vote follows the settings of the moment, and not those at `fit`."""
+        if self.n_neighbors > self.n_samples_fit_:
+            raise InputError(f"{self.n_neighbors} neighbours are more than the {self.n_samples_fit_} training rows.")
+        return replace(self.model_.candidate, k=self.n_neighbors, weights=self.weights)  # type: ignore[call-arg, return-value]
+
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """With no X, the neighbours of each training row, itself excluded."""
         check_is_fitted(self, "model_")

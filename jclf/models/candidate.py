@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jclf.core.devices import local_mesh
-from jclf.core.training import Progress, State, curve_stride
+from jclf.core.training import Progress, State
 from jclf.errors import InputError
 from jclf.models.examples import Encoded, Examples, Shape
 from jclf.models.scaling import SCALES
@@ -34,6 +34,12 @@ class History(NamedTuple):
     epochs: int = 0
     curves: Float[np.ndarray, "points 3"] = np.empty((0, 3), np.float32)
     """Epoch, training loss, and validation loss (NaN without early stopping)."""
+
+    def thinned(self, points: int = 1_000) -> "History":
+        """With every n-th epoch and the last. A sweep keeps so many runs that it cannot afford them all."""
+        stride = max(1, math.ceil(len(self.curves) / points))
+        kept = np.minimum(np.arange(stride, len(self.curves) + stride, stride), len(self.curves)) - 1
+        return self._replace(curves=self.curves[kept])
 
 
 class Fit(NamedTuple):
@@ -119,6 +125,15 @@ class Candidate(ABC):
         return self
 
     @property
+    def preparation(self) -> str:
+        """What is done about blanks and wild cells before training.
+
+        "plain" fills blanks with medians. "robust" also takes wild cells as blank, and adds indicators of the
+        blanks. "complete rows" leaves out the training rows that have a blank.
+        """
+        return "robust" if self.scale == "auto" else "plain"
+
+    @property
     def memorises(self) -> bool:
         """Whether it gets its training rows right by construction, so that doing so is no sign of overfitting."""
         return False
@@ -199,12 +214,11 @@ def grouped(candidates: Iterable[Any], key: Callable[[Any], Any]) -> list[list[A
     return list(groups.values())
 
 
-def history_of(state: State, seed: int, member: int, epochs: int, validated: bool = False) -> History:
+def history_of(state: State, seed: int, member: int, validated: bool = False) -> History:
     """Read one member's history from a finished `State` that is on the host."""
     status = {Progress.RUNNING: "out_of_steps", Progress.CONVERGED: "converged", Progress.DIVERGED: "diverged"}
-    ran, stride = int(state.epochs[seed, member]), curve_stride(epochs)
-    at = np.minimum(np.arange(stride, ran + stride, stride), ran)
-    curves = np.column_stack([at, state.curves[seed, : len(at), :, member]]).astype(np.float32)
+    ran = int(state.epochs[seed, member])
+    curves = np.column_stack([np.arange(ran) + 1, state.curves[seed, :ran, :, member]]).astype(np.float32)
     if not validated:
         curves[:, 2] = np.nan
     return History(status[Progress(int(state.progress[seed, member]))], ran, curves)

@@ -2,14 +2,17 @@
 
 import threading
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int, Real
 
 from jclf.core.losses import Batch
+from jclf.data.copies import Codes, by_first_appearance
 from jclf.data.dataset import Dataset
 from jclf.data.encoding import encode, encoded_width, fit_encoding
+from jclf.data.units import units_of
 from jclf.errors import InputError
 
 Encoded = Real[np.ndarray, "rows features"]
@@ -27,29 +30,47 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, data: Dataset) -> "Shape":
-        return cls(len(data), encoded_width(data.schema), len(data.classes))
+        return cls(len(data.counted_rows), encoded_width(data.schema), len(data.classes))
 
 
 class Examples:
     """Encoded but unscaled training rows. Nothing here has seen a held-out row.
 
     `capacity` is the length to pad to, so that folds of unequal size share one compiled program.
+    `preparation` says what to do about blanks: see `Candidate.preparation`.
     """
 
-    def __init__(self, data: Dataset, rows: Int[np.ndarray, " rows"], capacity: int = 0) -> None:
+    def __init__(
+        self, data: Dataset, rows: Int[np.ndarray, " rows"], capacity: int = 0, preparation: str = "plain"
+    ) -> None:
         self.rows = rows if data.weights is None else rows[data.weights[rows] > 0]
         if not len(self.rows):
             raise InputError(f"{data.name}: a split has no training row with a weight above zero.")
+        self.incomplete_rows = 0
+        if preparation == "complete rows" and data.schema.source_columns:
+            complete = self.rows[~np.isnan(data.x[self.rows]).any(axis=1)]
+            self.incomplete_rows = len(self.rows) - len(complete)
+            # If that would lose a class, the blanks are filled in after all.
+            if len(np.unique(data.y[complete])) == len(np.unique(data.y[self.rows])):
+                self.rows = complete
         whole = np.array_equal(self.rows, np.arange(len(data)))
         self.data = data if whole else data.subset(self.rows)
-        self.shape, self.capacity = Shape.of(data), max(capacity, len(self.rows))
-        self.encoding = fit_encoding(data.schema, self.data.x)
+        self.encoding = fit_encoding(data.schema, self.data.x, robust=preparation == "robust")
         self.x, self.y = encode(self.encoding, self.data.x), self.data.y
+        shape = Shape.of(data)
+        self.shape = shape._replace(features=max(shape.features, self.x.shape[1]))  # wild cells add indicators
+        self.capacity = max(capacity, len(self.rows))
+        self._all_data = data
         self._lock = threading.RLock()
         self._memo: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @cached_property
+    def units(self) -> Codes:
+        """Equal for the rows that a validation split must keep together."""
+        return by_first_appearance(units_of(self._all_data).codes[self.rows])
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Share a costly array between the jobs that train on these rows."""

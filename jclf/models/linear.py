@@ -45,4 +45,4 @@ def train_one(
     )
     one_seed = jax.tree.map(lambda leaf: leaf[None], start)
     state = train(task, key[None], one_seed, first_device(context.mesh), context.tick)
-    return jax.tree.map(lambda leaf: leaf[0].astype(np.float64), state.kept), history_of(state, 0, 0, epochs)
+    return jax.tree.map(lambda leaf: leaf[0].astype(np.float64), state.kept), history_of(state, 0, 0)

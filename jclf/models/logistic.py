@@ -58,6 +58,11 @@ class Logistic(Candidate):
         self._require_count("epochs")
         self._require_choice("solver", (None, "newton", "lbfgs", "gd"))
 
+    @property
+    def preparation(self) -> str:
+        """Without a penalty this is a statistical model, and filled-in values would make its p-values wrong."""
+        return "complete rows" if self.l2 == 0 else super().preparation
+
     def complexity(self, shape: Shape) -> float:
         return self._columns(shape) * output_count(shape.classes)
 
@@ -92,7 +97,9 @@ class Logistic(Candidate):
         params = scaling._asdict() | {"terms": terms, "coefficients": p}
         if self.l2 == 0 and history.status != "diverged":
             if p.shape[1] == 1 and solver == "newton":
-                params |= diagnose(x[: len(train), used], train.y, weights, p[:, 0])
+                params |= diagnose(x[: len(train), used], train.y, train.weights(None), weights, p[:, 0])
+                imputed = train.incomplete_rows > 0 and np.isnan(train.data.x).any()
+                params |= {"rows": np.array([len(train), train.incomplete_rows]), "imputed": np.array(imputed)}
             if params.get("separable") or np.array_equal(self.probabilities(params, train.x).argmax(1), train.y):
                 history = history._replace(status="separable")
         return Fit(params, history)

@@ -16,7 +16,7 @@ from jclf.core.initial import initial_layers
 from jclf.core.losses import Batch, output_count
 from jclf.core.solvers import LBFGS, Descent, members_of
 from jclf.core.training import NEVER, Task, train
-from jclf.data.folds import holdout, units_of
+from jclf.data.folds import holdout
 from jclf.errors import InputError
 from jclf.models.candidate import Context, History, Labels, grouped, history_of
 from jclf.models.examples import Examples, Shape, padded_batch
@@ -172,7 +172,7 @@ def train_bundle(
     trained = Trained(pack, scaling, kept)
     everything = x if gram or stopping else batch.x
     for seed, wide in enumerate(kept):
-        histories = [history_of(state, seed, n, first.epochs, bool(stopping)) for n in range(len(networks))]
+        histories = [history_of(state, seed, n, bool(stopping)) for n in range(len(networks))]
         predicted: Any = [None] * len(networks)
         if score_train or not _all_tell_rows_apart(pack, wide, x[: len(examples)]):
             y = np.pad(examples.y, (0, len(x) - len(examples)))
@@ -206,7 +206,7 @@ def _rows(examples: Examples, scaled: np.ndarray, class_weight: Any, stopping: f
         room = max(len(rows), round(share * examples.capacity) + examples.shape.classes)
         return padded_batch(np.pad(scaled[rows], ((0, room - len(rows)), (0, 0))), examples.y[rows], weights[rows])
 
-    learn, watch = holdout(examples.y, units_of(examples.data), stopping, seed=0)
+    learn, watch = holdout(examples.y, examples.units, stopping, seed=0)
     return Rows(part(learn, 1 - stopping), part(watch, stopping), len(learn), weights[learn].sum())
 
 

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from numpy.typing import DTypeLike
 
 from jclf.core.devices import aligned_zeros
+from jclf.data.oddities import only_rounding_varies
 from jclf.models.examples import Encoded, Examples
 
 SCALES = ("auto", "standard", "minmax", "none")
@@ -46,8 +47,8 @@ def fit_scaling(scale: str, train: Examples, x: Encoded, weights: Float[np.ndarr
     schema, ones = train.data.schema, np.ones(x.shape[1])
     if scale == "none":
         return Scaling(0 * ones, ones / 255 if schema.image_shape and x.dtype == np.uint8 else ones)
-    lowest = x.min(axis=0).astype(np.float64)
-    span = x.max(axis=0) - lowest
+    lowest, highest = x.min(axis=0).astype(np.float64), x.max(axis=0).astype(np.float64)
+    span = np.where(only_rounding_varies(x, lowest, highest), 0, highest - lowest)
     if scale == "minmax":
         centre, spread = lowest, span
     else:
@@ -57,7 +58,7 @@ def fit_scaling(scale: str, train: Examples, x: Encoded, weights: Float[np.ndarr
         if scale == "auto" and schema.image_shape:
             return Scaling(centre, ones / (span.max() or 1))
         spread = np.where(train.encoding.indicator, 1, np.sqrt(variance))  # a rare category stays at 0 or 1
-    # A column that never varied in training taught nothing, so it is switched off.
+    # A column that never varied in training, or only by rounding, taught nothing, so it is switched off.
     return Scaling(centre, np.divide(1, spread, out=0 * ones, where=(span > 0) & (spread > 0)))
 
 

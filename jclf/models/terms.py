@@ -18,18 +18,24 @@ Terms = Int[np.ndarray, "terms degree"]
 """Each row lists the columns that a term multiplies together, filled up with −1. The intercept is implied."""
 
 
+def reference_columns(encoding: Encoding) -> list[int]:
+    """The first indicator of each category that has several."""
+    sources, widths = encoding.sources, Counter(encoding.sources)
+    firsts = [i for i, source in enumerate(sources) if i == 0 or sources[i - 1] != source]
+    return [i for i in firsts if encoding.indicator[i] and widths[sources[i]] > 1]
+
+
 def terms_up_to(degree: int, encoding: Encoding, reference_levels: bool) -> Terms:
     """With `reference_levels`, each category's first level is left to the intercept, as in R."""
     sources, indicator = encoding.sources, encoding.indicator
-    widths = Counter(sources)
-    is_reference = [widths[s] > 1 and (i == 0 or sources[i - 1] != s) for i, s in enumerate(sources)]
-    columns = [i for i in range(len(sources)) if not (reference_levels and is_reference[i])]
+    references = reference_columns(encoding) if reference_levels else []
+    columns = [i for i in range(len(sources)) if i not in references]
     terms = [
         (*term, *[-1] * (degree - power))
         for power in range(1, degree + 1)
         for term in itertools.combinations_with_replacement(columns, power)
-        # Two indicators of one category multiply to zero, or to the indicator itself.
-        if not any(indicator[a] and sources[a] == sources[b] for a, b in itertools.pairwise(term))
+        # An indicator times a column from the same source is zero, or a multiple of the indicator.
+        if not any(indicator[b] and sources[a] == sources[b] for a, b in itertools.pairwise(term))
     ]
     return np.array(terms, np.int32).reshape(-1, degree)
 

@@ -45,6 +45,7 @@ def to_html(results: Results, command: str | None = None) -> str:
         best=best,
         smallest=results.smallest,
         findings=results.findings,
+        notes=[*data.notes, *results.notes],
         seeds=results.plan.seeds,
         splits=len(results.validation.board.cells) // len(results.validation.plan.seeds_on(0)),
         ranking=cells(ranking(results)),

@@ -40,7 +40,7 @@ def plot_regions(model: Model, data: Dataset, ax: Axes | None = None, resolution
     ax, colours = axes_or_new(ax, (10, 8) if len(model.classes) > 10 else (6.4, 4.8)), _colours(len(model.classes))
     extent = (*_span(data.x[:, 0]), *_span(data.x[:, 1]))
     plane = np.stack(np.meshgrid(np.linspace(*extent[:2], resolution), np.linspace(*extent[2:], resolution)), -1)
-    regions = np.searchsorted(model.classes, model.predict(_rows(data, plane.reshape(-1, 2))))
+    regions = pd.Index(model.classes).get_indexer(model.predict(_rows(data, plane.reshape(-1, 2))))
     picture = colours[regions].reshape(resolution, resolution, 3)
     ax.imshow(picture, extent=extent, origin="lower", aspect="auto", alpha=0.3)
     shown = data.subset(_sample(data))

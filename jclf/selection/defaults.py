@@ -38,9 +38,12 @@ def default_candidates(
     hidden: Sequence[Any] = (),
     activation: Sequence[str] = (),
     k: Sequence[int] = (),
-    class_weight: Any = None,
+    class_weight: Any = "auto",
+    metric: str = "error",
 ) -> list[Candidate]:
     """Any part of the grid that is left empty is chosen from the data's size."""
+    if class_weight == "auto":  # Models should be trained for what they are judged by.
+        class_weight = "balanced" if metric == "balanced_error" else None
     shape = Shape.of(data)
     small = is_small(shape)
     ks = [n for n in (range(1, 31) if small else (1, 3, 5, 10, 15, 20, 30, 50)) if n <= max(1, train_rows // 2)]

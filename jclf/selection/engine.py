@@ -5,13 +5,13 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from jclf.core import devices
 from jclf.data.dataset import Dataset
@@ -19,7 +19,8 @@ from jclf.data.encoding import encode
 from jclf.models.candidate import Candidate, Context, Job, Outcome, grouped
 from jclf.models.examples import Encoded, Examples, Shape
 from jclf.selection import hosts
-from jclf.selection.records import Run, RunKey, candidate_key, environment, split_key
+from jclf.selection.progress import Progress
+from jclf.selection.records import Run, RunKey, candidate_key, environment, split_key, trainer
 from jclf.selection.splits import Split
 
 
@@ -58,6 +59,11 @@ class Order(NamedTuple):
     seeds: list[int]
 
     @property
+    def fold(self) -> tuple[int, str]:
+        """Jobs with the same split and preparation share their encoded rows."""
+        return self.split, self.bundle[0].preparation
+
+    @property
     def effort(self) -> int:
         """Its share of the progress bar."""
         return len(self.bundle) * len(self.seeds) if self.bundle[0].uses_seed else 1
@@ -80,18 +86,9 @@ def run_plan(plan: Plan, done: dict[RunKey, Run], save: Callable[[list[Run]], No
     rounds = [orders[start : start + size][jax.process_index() :: count] for start in range(0, len(orders), size or 1)]
     own = [order for mine in rounds for order in mine]
 
-    bar = tqdm(
-        total=sum(order.effort for order in own),
-        desc="Training",
-        bar_format="{desc} {percentage:3.0f}%|{bar:30}| {elapsed} gone, {remaining} left",
-        disable=not (progress and own and hosts.is_writer()),
-        delay=2,
-        mininterval=1,
-        smoothing=0,
-        leave=False,
-    )
+    bar = Progress(sum(order.effort for order in own), shown=progress and bool(own) and hosts.is_writer())
     workers = _Workers(plan, own, meshes, bar)
-    with bar, ThreadPoolExecutor(len(meshes)) as pool:
+    with closing(bar), ThreadPoolExecutor(len(meshes)) as pool:
         try:
             for mine in rounds:
                 finished = (future.result() for future in as_completed([pool.submit(workers.run, o) for o in mine]))
@@ -105,7 +102,8 @@ def run_plan(plan: Plan, done: dict[RunKey, Run], save: Callable[[list[Run]], No
 def _orders(plan: Plan, done: dict[RunKey, Run], width: int) -> Iterator[Order]:
     """Bundles are formed from the whole grid, so a resumed sweep repeats an unbroken one bit for bit."""
     shape = Shape.of(plan.data)
-    bundles = [b for kind in grouped(plan.candidates, type) for b in type(kind[0]).bundles(kind, shape)]
+    kinds = grouped(plan.candidates, lambda candidate: (type(candidate), candidate.preparation))
+    bundles = [bundle for kind in kinds for bundle in type(kind[0]).bundles(kind, shape)]
     bundles.sort(key=lambda bundle: not bundle[0].uses_seed)  # the slowest to compile go first
     for split in range(len(plan.splits)):
         orders = []
@@ -124,14 +122,14 @@ def _orders(plan: Plan, done: dict[RunKey, Run], width: int) -> Iterator[Order]:
 class _Workers:
     """What the threads share: free devices, the encoded folds in use, and the progress bar."""
 
-    def __init__(self, plan: Plan, orders: Sequence[Order], meshes: list, bar: tqdm) -> None:
-        self.plan, self.bar = plan, bar
-        self.cancelled, self.lock, self.bar_lock = threading.Event(), threading.Lock(), threading.Lock()
+    def __init__(self, plan: Plan, orders: Sequence[Order], meshes: list, progress: Progress) -> None:
+        self.plan, self.progress = plan, progress
+        self.cancelled, self.lock = threading.Event(), threading.Lock()
         self.meshes: queue.SimpleQueue = queue.SimpleQueue()
         for mesh in meshes:
             self.meshes.put(mesh)
-        self.folds: dict[int, Fold] = {}
-        self.orders_left = Counter(order.split for order in orders)
+        self.folds: dict[tuple[int, str], Fold] = {}
+        self.orders_left = Counter(order.fold for order in orders)
         self.capacity = max(len(split.train) for split in plan.splits)
         self.query_capacity = max(
             len(s.held_out if s.held_out is not None else plan.data.test or ()) for s in plan.splits
@@ -144,13 +142,11 @@ class _Workers:
             nonlocal shown
             if self.cancelled.is_set():
                 raise CancelledError
-            with self.bar_lock:
-                step = max(0.0, min((share - shown) * order.effort, self.bar.total - self.bar.n))
-                self.bar.update(step)
-                shown = max(shown, share)
+            self.progress.advance(max(0.0, share - shown) * order.effort)
+            shown = max(shown, share)
 
         tick(0)
-        fold, mesh = self._fold(order.split), self.meshes.get()
+        fold, mesh = self._fold(order), self.meshes.get()
         try:
             job = Job(
                 fold.train, fold.queries, self.query_capacity, order.seeds, self.plan.score_train, Context(mesh, tick)
@@ -160,19 +156,20 @@ class _Workers:
         finally:
             self.meshes.put(mesh)
         with self.lock:
-            self.orders_left[order.split] -= 1
-            if not self.orders_left[order.split]:
-                del self.folds[order.split]
+            self.orders_left[order.fold] -= 1
+            if not self.orders_left[order.fold]:
+                del self.folds[order.fold]
         tick(1)
         return [_record(self.plan.key(c, seed, order.split), outcome, fold) for c, seed, outcome in outcomes]
 
-    def _fold(self, index: int) -> Fold:
+    def _fold(self, order: Order) -> Fold:
         with self.lock:
-            if index not in self.folds:
-                split, data = self.plan.splits[index], self.plan.data
-                train, held_out = Examples(data, split.train, self.capacity), split.held_out_of(data)
-                self.folds[index] = Fold(train, encode(train.encoding, held_out.x), held_out.y.astype(np.int16))
-            return self.folds[index]
+            if order.fold not in self.folds:
+                split, data = self.plan.splits[order.split], self.plan.data
+                train = Examples(data, split.train, self.capacity, order.bundle[0].preparation)
+                held_out = split.held_out_of(data)
+                self.folds[order.fold] = Fold(train, encode(train.encoding, held_out.x), held_out.y.astype(np.int16))
+            return self.folds[order.fold]
 
 
 def _record(key: RunKey, outcome: Outcome, fold: Fold) -> Run:
@@ -180,4 +177,4 @@ def _record(key: RunKey, outcome: Outcome, fold: Fold) -> Run:
     scored = on_train is not None and history.status != "diverged"
     train_error = np.count_nonzero(on_train != fold.train.y) / len(fold.train) if scored else np.nan
     answers = predicted.astype(np.int16, copy=False), np.ascontiguousarray(probabilities, np.float32)
-    return Run(key, history, float(train_error), fold.truth, *answers, *environment())
+    return Run(key, history.thinned(), float(train_error), fold.truth, *answers, *environment(), trainer())

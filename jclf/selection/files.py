@@ -13,9 +13,8 @@ import numpy as np
 PARTIAL = ".jclf-partial"
 
 
-def write_atomically(path: Path, content: bytes, scratch: Path | None = None) -> None:
-    """`scratch` is a folder on the same disk for the unfinished file; by default, the file's own."""
-    partial = (scratch or path.parent) / f"{uuid.uuid4().hex}{PARTIAL}"
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.parent / f"{uuid.uuid4().hex}{PARTIAL}"
     try:
         with partial.open("xb") as file:
             file.write(content)

@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import PyTree
+from jaxtyping import Int, PyTree
 
 from jclf.core.search import Neighbours
 from jclf.data.dataset import Dataset
 from jclf.data.encoding import Encoding, encode
+from jclf.data.oddities import notes_on_new_rows
 from jclf.data.queries import Queries, read_queries
 from jclf.data.schema import Schema
 from jclf.errors import InputError
@@ -28,7 +29,7 @@ from jclf.selection.files import json_array, npz_bytes, write_atomically
 from jclf.selection.views import curve_frame
 from jclf.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 Kind = TypeVar("Kind")
 WARNINGS = {
     "collapsed": "collapsed: it predicts one class for every row, and knows no more than the class shares.",
@@ -73,6 +74,9 @@ class Model:
     def encoded(self, source: Any) -> Encoded:
         """The rows with blanks imputed and categories encoded."""
         queries = source if isinstance(source, Queries) else read_queries(self.schema, source)
+        if queries is not source:  # Whoever read the rows themselves has the notes on them.
+            for note in notes_on_new_rows(self.schema, queries.x):
+                warnings.warn(note, RuntimeWarning, stacklevel=2)
         return encode(self.encoding, queries.x)
 
     def neighbours(self, source: Any) -> Neighbours:
@@ -88,7 +92,7 @@ class Model:
     def summary(self) -> inference.Summary:
         """Logistic(l2=0) with two classes: standard errors, p-values, intervals and odds ratios."""
         self._as(Logistic, "a summary")
-        return inference.summarise(self.params, self.encoding.names)
+        return inference.summarise(self.params, self.encoding, self.schema, self.classes)
 
     def flax(self) -> tuple[Any, PyTree]:
         """MLP: the Flax module and its variables. Apply them to `scaled(source)`."""
@@ -133,13 +137,17 @@ def fit(data: Dataset, candidate: Candidate, *, seed: int = 0) -> Model:
     require_dataset(data)
     if not isinstance(candidate, Candidate):
         raise InputError(f"fit takes one model such as jclf.Logistic(), not {candidate!r}.")
-    train = Examples(data, np.arange(len(data)))
+    return fit_rows(data, np.arange(len(data)), candidate, seed)
+
+
+def fit_rows(data: Dataset, rows: Int[np.ndarray, " rows"], candidate: Candidate, seed: int) -> Model:
+    train = Examples(data, rows, preparation=candidate.preparation)
     candidate.check(train.shape, len(train))
     params, history = candidate.fit(train, jax.random.key(seed), Context.default())
     if history.status == "diverged":
         raise InputError(f"{candidate} diverged in epoch {history.epochs}. Lower the learning rate.")
     if history.status in WARNINGS:
-        warnings.warn(f"{candidate} {WARNINGS[history.status]}", RuntimeWarning, stacklevel=2)
+        warnings.warn(f"{candidate} {WARNINGS[history.status]}", RuntimeWarning, stacklevel=3)
     return Model(candidate, params, history, data.classes, data.schema, train.encoding)
 
 

@@ -5,6 +5,7 @@ import json
 import platform
 from collections.abc import Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from jclf.selection.files import json_array, read_json_array
 from jclf.selection.splits import Split
 from jclf.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 
 
 class RunKey(NamedTuple):
@@ -38,6 +39,8 @@ class Run(NamedTuple):
     probabilities: Probabilities
     device: str
     versions: str
+    trainer: str | None
+    """See `trainer`. None in a record of format 1."""
 
 
 def candidate_key(candidate: Candidate) -> str:
@@ -69,6 +72,18 @@ def environment() -> tuple[str, str]:
     return devices.describe(), f"{versions}, Python {platform.python_version()}"
 
 
+@cache
+def trainer() -> str:
+    """A fingerprint of the code that trains. Runs are reused only under the one that made them.
+
+    It is taken from the source, because a version number that someone must remember to raise is sometimes not.
+    """
+    package = Path(__file__).parents[1]
+    parts = ("core/*.py", "models/*.py", "data/encoding.py", "data/oddities.py", "data/folds.py", "selection/engine.py")
+    sources = [path.read_text("utf-8") for part in parts for path in sorted(package.glob(part))]
+    return digest(__version__, sources)
+
+
 def to_arrays(runs: Sequence[Run]) -> dict[str, np.ndarray]:
     """The runs' arrays joined end to end, and their other fields as JSON."""
     entries = [
@@ -81,6 +96,7 @@ def to_arrays(runs: Sequence[Run]) -> dict[str, np.ndarray]:
             "train_error": None if np.isnan(run.train_error) else run.train_error,
             "device": run.device,
             "versions": run.versions,
+            "trainer": run.trainer,
             "rows": len(run.truth),
             "curve_points": len(run.history.curves),
         }
@@ -109,6 +125,7 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> list[Run]:
                 probabilities=arrays["probabilities"][rows],
                 device=entry["device"],
                 versions=entry["versions"],
+                trainer=entry.get("trainer"),
             )
         )
     return runs

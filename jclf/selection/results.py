@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jclf.data.units import units_of
 from jclf.errors import InputError
 from jclf.models.candidate import Candidate, show
 from jclf.models.examples import Shape
 from jclf.selection import views
 from jclf.selection.bootstrap import Estimate
+from jclf.selection.data_findings import NOTE, data_findings
 from jclf.selection.engine import Plan
-from jclf.selection.findings import Finding, data_findings, result_findings
+from jclf.selection.findings import Finding, result_findings
 from jclf.selection.headline import Headline
 from jclf.selection.metrics import class_table, confusion_table, run_scores
-from jclf.selection.model import Model, fit
+from jclf.selection.model import Model, fit_rows
 from jclf.selection.records import Run, RunKey
 from jclf.selection.scoreboard import Scoreboard
 from jclf.selection.splits import default_cv
@@ -167,7 +169,7 @@ class Results:
         return self.board.difference(self.metric, *(self.plan.candidates.index(self.candidate(c)) for c in (a, b)))
 
     def compare(self) -> pd.DataFrame:
-        """The candidates against the winner, best first. `tied` ones cannot be told apart from it."""
+        """The candidates against the winner, best first. `tied` ones are shown to be about as good."""
         board, shape = self.validation.board, Shape.of(self.plan.data)
         winner, scores, rows = board.winner(self.metric), board.resamples(self.metric)[0].overall, {}
         for index in board.eligible:
@@ -175,7 +177,7 @@ class Results:
             rows[self.labels[candidate]] = (
                 round(scores[index], 12),
                 *gap,
-                gap.low <= 1e-12,
+                board.is_tied(self.metric, index),
                 candidate.complexity(shape),
             )
         columns = [self.metric, "difference", "low", "high", "tied", "complexity"]
@@ -184,7 +186,7 @@ class Results:
 
     @cached_property
     def smallest(self) -> str:
-        """The label of the smallest candidate that cannot be told apart from the winner."""
+        """The label of the smallest candidate that is tied with the winner."""
         table = self.compare()
         return str(table[table.tied].complexity.idxmin())
 
@@ -192,11 +194,26 @@ class Results:
     def findings(self) -> list[Finding]:
         """Reasons to doubt the result or the data. Clean data has none."""
         about_result = result_findings(self.best, self.final.board, self.runs)
-        return [*about_result, *data_findings(self.plan.data, self.validation.plan.splits)]
+        return [*about_result, *(finding for finding in self._about_data if finding.kind != NOTE)]
+
+    @property
+    def notes(self) -> list[str]:
+        """What was done to keep the error fair, where it was too little to be a finding."""
+        return [finding.message for finding in self._about_data if finding.kind == NOTE]
+
+    @cached_property
+    def _about_data(self) -> list[Finding]:
+        return list(data_findings(self.plan.data, self.validation.plan.splits))
 
     def refit(self, model: Which = None) -> Model:
-        """Train on all the rows, apart from any test set, with the first seed."""
-        return fit(self.plan.data, self.candidate(model), seed=self.plan.seeds[0])
+        """Train on all the rows, apart from any test set, with the first seed.
+
+        Made-up rows are left out if the runs that gave the headline left them out.
+        """
+        data, units = self.plan.data, units_of(self.plan.data)
+        trained_on_them = data.test is not None or any(np.isin(units.made_up, s.train).any() for s in self.plan.splits)
+        rows = data.counted_rows if trained_on_them else units.rows
+        return fit_rows(data, rows, self.candidate(model), self.plan.seeds[0])
 
     def candidate(self, model: Which = None) -> Candidate:
         if model is None:

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float, Int
 
-from jclf.data.folds import units_of, unseen_test_rows
+from jclf.data.units import units_of, unseen_test_rows
 from jclf.errors import InputError
-from jclf.models.candidate import Candidate
+from jclf.models.candidate import Candidate, Probabilities
 from jclf.models.examples import Shape
 from jclf.selection import bootstrap
 from jclf.selection.bootstrap import Estimate, Resamples
@@ -28,7 +28,7 @@ class Scoreboard:
         self.on_test = plan.splits[0].held_out is None
         self.scored = plan.data.test if self.on_test and plan.data.test else plan.data
         self.cells = [
-            (seed, index, np.arange(len(self.scored)) if split.held_out is None else split.held_out)
+            (seed, index, self.scored.counted_rows if split.held_out is None else split.held_out)
             for index, split in enumerate(plan.splits)
             if split.share == 1
             for seed in plan.seeds_on(index)
@@ -40,6 +40,17 @@ class Scoreboard:
 
     def runs_of(self, candidate: Candidate) -> list[Run]:
         return [self.runs[self.plan.key(candidate, seed, split)] for seed, split, _ in self.cells]
+
+    @cached_property
+    def units(self) -> Int[np.ndarray, " rows"]:
+        """Equal for the scored rows that depend on each other."""
+        return np.unique(units_of(self.scored).codes[self.rows], return_inverse=True)[1]
+
+    def mean_probabilities(self, candidate: Candidate) -> Probabilities:
+        totals = np.zeros((len(self.scored), len(self.scored.classes)))
+        for (_, _, rows), run in zip(self.cells, self.runs_of(candidate), strict=True):
+            totals[rows] += run.probabilities
+        return totals[self.rows] / self.times[self.rows, None]
 
     def resamples(self, metric: str) -> tuple[Resamples, Float[np.ndarray, "candidates seeds"]]:
         """The bootstrap of a metric, and each candidate's mean loss for each seed."""
@@ -53,8 +64,8 @@ class Scoreboard:
                     losses = row_losses(metric, run)
                     totals[index, rows] += losses
                     by_seed[:, index, seeds[seed]] += (losses * weights[rows]).sum(), weights[rows].sum()
-            times, units = self.times[self.rows], units_of(self.scored)[self.rows]
-            drawn = bootstrap.resample(totals[:, self.rows] / times, weights[self.rows] * times, units)
+            times = self.times[self.rows]
+            drawn = bootstrap.resample(totals[:, self.rows] / times, weights[self.rows] * times, self.units)
             self._resamples[metric] = drawn, by_seed[0] / by_seed[1]
         return self._resamples[metric]
 
@@ -87,6 +98,17 @@ class Scoreboard:
         resamples, by_seed = self.resamples(metric)
         return bootstrap.difference(resamples, a, b, by_seed[a] - by_seed[b])
 
+    def is_tied(self, metric: str, candidate: int) -> bool:
+        """Whether a candidate is shown to be close to the winner. Having too few seeds to tell is no such evidence.
+
+        These runs must not be worse than the winner's, and other seeds must be unlikely to put it further behind
+        than the winner's own interval is wide.
+        """
+        winner, (resamples, _) = self.winner(metric), self.resamples(metric)
+        own = self.estimate(metric, winner, metric)
+        these_runs = bootstrap.difference(resamples, candidate, winner, by_seed=np.zeros(1))
+        return these_runs.low <= 1e-12 and self.difference(metric, candidate, winner).high <= own.high - own.low + 1e-12
+
     def baseline(self, metric: str) -> float:
         truth = self.scored.y[self.rows]
-        return baseline(metric, truth, self.plan.data.y if self.on_test else truth)
+        return baseline(metric, truth, self.plan.data.y[self.plan.splits[0].train] if self.on_test else truth)

@@ -1,5 +1,6 @@
-"""Ways to split the rows. The built-in ones never separate a group, or the copies of a row."""
+"""Ways to split the rows. The built-in ones never cut a unit: see `jclf.data.units`."""
 
+import math
 import numbers
 import warnings
 from collections.abc import Iterable, Sequence
@@ -9,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
+from jclf.data.copies import by_first_appearance
 from jclf.data.dataset import Dataset
-from jclf.data.folds import assign_folds, holdout, stratified_order, units_of
+from jclf.data.folds import assign_folds, consecutive_folds, holdout, stratified_order
+from jclf.data.units import BLOCKS, units_of
 from jclf.errors import InputError
 from jclf.models.candidate import is_count
 
@@ -25,14 +28,15 @@ class Split(NamedTuple):
     """Below 1 for the reduced training sets of a learning curve."""
 
     def held_out_of(self, data: Dataset) -> Dataset:
-        scored = data.test if self.held_out is None else data.subset(self.held_out)
-        assert scored is not None
-        return scored
+        if self.held_out is not None:
+            return data.subset(self.held_out)
+        assert data.test is not None
+        return data.test if data.test.weights is None else data.test.subset(data.test.counted_rows)
 
 
 @dataclass(frozen=True)
 class Folds:
-    """Shuffled K-fold cross-validation, done `repeats` times over with different shuffles."""
+    """K-fold cross-validation, done `repeats` times over with different shuffles. Ordered rows stay in order."""
 
     count: int = 5
     repeats: int = 1
@@ -44,10 +48,13 @@ class Folds:
             raise InputError(
                 f"Cross-validation takes at least 2 folds and 1 repeat, not {self.count} and {self.repeats}."
             )
-        units, y = units_of(data), data.y * self.stratified
-        for repeat in range(self.repeats):
-            fold = assign_folds(y, units, self.count, self.seed + repeat)
-            yield from ((np.flatnonzero(fold != f), np.flatnonzero(fold == f)) for f in range(self.count))
+        units = units_of(data, self.count * math.ceil(BLOCKS / self.count))  # as many blocks in each fold
+        rows, codes = units.rows, by_first_appearance(units.codes[units.rows])
+        for seed in range(self.seed, self.seed + self.repeats):
+            fold = None if units.places is None else consecutive_folds(units.places[rows], self.count, seed)
+            if fold is None or len(np.unique(fold)) < self.count:
+                fold = assign_folds(data.y[rows] * self.stratified, codes, self.count, seed)
+            yield from ((rows[fold != f], rows[fold == f]) for f in range(self.count))
 
 
 @dataclass(frozen=True)
@@ -61,8 +68,11 @@ class Holdout:
     def pairs(self, data: Dataset) -> Iterable[tuple[Rows, Rows]]:
         if not 0 < self.fraction < 1:
             raise InputError(f"The share to hold out must be between 0 and 1, not {self.fraction}.")
-        units = units_of(data)
-        return (holdout(data.y, units, self.fraction, self.seed + repeat) for repeat in range(self.repeats))
+        units = units_of(data, max(BLOCKS, round(1 / self.fraction)))
+        rows, codes = units.rows, by_first_appearance(units.codes[units.rows])
+        for repeat in range(self.repeats):
+            train, held_out = holdout(data.y[rows], codes, self.fraction, self.seed + repeat)
+            yield rows[train], rows[held_out]
 
 
 def with_test_split(data: Dataset, fraction: float = 0.2, seed: int = 0) -> Dataset:
@@ -77,12 +87,13 @@ def default_cv(data: Dataset) -> Folds | Holdout:
     """Five folds, or as many as there are groups. For large data one validation set is precise enough."""
     if data.test is not None and len(data) >= 20_000:
         return Holdout()
-    return Folds(int(np.clip(units_of(data).max() + 1, 2, 5)))
+    units = units_of(data)
+    return Folds(int(np.clip(len(np.unique(units.codes[units.rows])), 2, 5)))
 
 
 def make_splits(data: Dataset, cv: Any) -> list[Split]:
     if cv is None and data.test is not None:
-        return [Split(np.arange(len(data)), None)]
+        return [Split(data.counted_rows, None)]
     if cv is None or isinstance(cv, numbers.Integral):
         cv = default_cv(data) if cv is None else Folds(int(cv))
     if isinstance(cv, Folds | Holdout):
@@ -108,6 +119,8 @@ def _checked(data: Dataset, index: int, *sides: Any) -> Split:
         train, held_out = (np.arange(len(data))[np.asarray(side)] for side in sides)
     except (IndexError, ValueError) as error:
         raise InputError(f"Split {index} must be two lists of row numbers below {len(data)}.") from error
+    if data.weights is not None:
+        train, held_out = train[data.weights[train] > 0], held_out[data.weights[held_out] > 0]
     if not len(train) or not len(held_out):
         raise InputError(f"Split {index} has {len(train)} training and {len(held_out)} held-out rows.")
     if shared := np.count_nonzero(np.isin(held_out, train)):
@@ -127,7 +140,7 @@ def with_train_sizes(data: Dataset, splits: Sequence[Split], sizes: Sequence[flo
     if bad := [size for size in sizes if not 0 < size <= fewest]:
         raise InputError(f"A training size of {bad[0]} is outside the {fewest} training rows of a split.")
     shares = sorted({float(size if size <= 1 else size / fewest) for size in sizes} - {1.0})
-    units, smaller = units_of(data), []
+    units, smaller = units_of(data, 10 * BLOCKS).codes, []  # nothing is tested across these cuts, so they may be fine
     for split in splits:
         own, y = np.unique(units[split.train], return_inverse=True)[1], data.y[split.train]
         order = stratified_order(y, own, seed=0)

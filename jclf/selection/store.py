@@ -4,7 +4,8 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -69,21 +70,24 @@ class Store:
                     f"{self.folder} holds results for other data ({saved['data']['name']}, "
                     f"{saved['data']['rows']:,} rows), or for the same file read differently. Use another folder."
                 )
-            self.manifest = saved
+            self.manifest = saved | {"format": FORMAT}
+            if saved["format"] < FORMAT:
+                self._save_manifest()  # An older jclf would take the new runs for its own.
         else:
             self._save_manifest()
         for leftover in self.home.glob(f"*{PARTIAL}"):
             leftover.unlink()
 
     def runs(self) -> Iterator[Run]:
+        """The saved runs that this jclf would train in the same way. Others stay on disk, for `read_runs`."""
         for path in sorted(self.home.glob("runs-*.npz")):
             with contextlib.suppress(InputError):  # the runs of a damaged file are simply trained again
-                yield from _read_runs(path)
+                yield from (run for run in _read_runs(path) if run.trainer == records.trainer())
 
     def add(self, runs: Sequence[Run]) -> None:
         step = max(1, FILE_BYTES // runs[0].probabilities.nbytes)
         for part in (runs[start : start + step] for start in range(0, len(runs), step)):
-            name = records.digest([run.key for run in part])
+            name = records.digest([run.key for run in part], records.trainer())
             write_atomically(self.home / f"runs-{name}.npz", npz_bytes(records.to_arrays(part)))
 
     def _claim(self, *names: str) -> None:
@@ -94,13 +98,31 @@ class Store:
             if path.is_symlink() or (path.exists() and not (path.is_file() and _sha(path.read_bytes()) in ours)):
                 raise InputError(f"{path} was not written by jclf, or was edited. Move it, or use another folder.")
 
-    def write(self, name: str, content: bytes) -> None:
-        self._claim(name)
-        path = self.folder / name
-        # The manifest vouches for the old and the new content, so a crash between the two writes is harmless.
-        self.manifest["outputs"][name] = [_sha(content), *([_sha(path.read_bytes())] if path.exists() else [])]
+    def publish(self, outputs: Mapping[str, bytes]) -> Path | None:
+        """Put a set of output files in place. Returns the folder to which an earlier, different set was moved.
+
+        All are written first, and the old ones leave before any new one comes. So after a crash or on a full disk,
+        the files in the output folder may be too few, but they are never from two sweeps.
+        """
+        self._claim(*outputs)
+        present = {name: (self.folder / name).read_bytes() for name in outputs if (self.folder / name).exists()}
+        if present == outputs:
+            return None
+        for name, content in outputs.items():
+            write_atomically(self.home / f"{name}{PARTIAL}", content)
+            # The manifest vouches for the old and the new content, so a crash from here on is harmless.
+            self.manifest["outputs"][name] = [_sha(content), *([_sha(present[name])] if name in present else [])]
         self._save_manifest()
-        write_atomically(path, content, scratch=self.home)
+
+        earlier = None
+        if present:
+            earlier = next(path for n in count(1) if not (path := self.home / "replaced" / str(n)).exists())
+            earlier.mkdir(parents=True)
+            for name in present:
+                (self.folder / name).replace(earlier / name)
+        for name in outputs:
+            (self.home / f"{name}{PARTIAL}").replace(self.folder / name)
+        return earlier
 
     def _save_manifest(self) -> None:
         write_atomically(self.home / "manifest.json", json.dumps(self.manifest, indent=1).encode())
@@ -114,6 +136,7 @@ def read_runs(folder: str | os.PathLike[str]) -> pd.DataFrame:
         for run in _read_runs(path):
             candidate = json.loads(run.key.candidate)
             about = {"kind": candidate["kind"], **candidate["settings"], "seed": run.key.seed, "split": run.key.split}
+            about["trainer"] = run.trainer
             arrays = {name: getattr(run, name) for name in ("truth", "predicted", "probabilities")}
             rows.append(about | run_scores(run) | arrays | {"curves": run.history.curves})
     return pd.DataFrame(rows)

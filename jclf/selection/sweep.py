@@ -52,7 +52,7 @@ def sweep(
         train_sizes: Also train on these shares (or numbers) of each split's rows, for a learning curve.
         paired: Run the first seed on the first split only, the second on the second, and so on.
         score_train: False leaves out the training error, which for KNN takes a search of its own.
-        progress: Show a bar on standard error when the sweep takes more than a moment.
+        progress: Show on standard error how far it has got, when the sweep takes more than a moment.
     """
     plan = make_plan(data, candidates, seeds, cv, metric, train_sizes, paired, score_train)
     store = None if out is None or not hosts.is_writer() else out if isinstance(out, Store) else Store(out, data)
@@ -87,11 +87,11 @@ def make_plan(
     splits = make_splits(data, cv)
     if len(train_sizes):
         splits = with_train_sizes(data, splits, train_sizes)
-    train_rows = min(len(s.train) if data.weights is None else np.count_nonzero(data.weights[s.train]) for s in splits)
+    train_rows = min(len(split.train) for split in splits)
     if candidates is None:
-        candidates = default_candidates(data, int(train_rows))
+        candidates = default_candidates(data, train_rows, metric=metric)
     plan = Plan(data, _candidate_list(candidates), _seed_list(seeds), splits, paired, score_train)
-    _check(plan, int(train_rows))
+    _check(plan, train_rows)
     return plan
 
 

@@ -192,7 +192,7 @@ def test_ids_and_text_are_left_out_but_whole_measurements_are_not():
             "when": pd.Timestamp("2020-01-01") + pd.to_timedelta(rows // 4, "D"),
             "area": np.random.default_rng(0).permutation(9000)[:60],
             "acid": 1000 + 7 * rows,
-            "dose": rows,
+            "dose": 5 * rows,
             "y": rows % 2,
         }
     )

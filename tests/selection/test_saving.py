@@ -1,5 +1,6 @@
 """Saved models and output folders."""
 
+import contextlib
 import errno
 import json
 import os
@@ -15,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jclf
-from jclf.selection import engine
+from jclf.selection import engine, records
 from jclf.selection.files import json_array, read_json_array
 from jclf.selection.store import Store
 
@@ -66,7 +67,7 @@ def test_format_1_models_still_give_their_predictions(table, kind):
     np.testing.assert_allclose(probabilities[:, 1], expected.probability, atol=1e-6)
 
 
-def test_a_format_1_sweep_still_opens_and_resumes(tmp_path, trained):
+def test_a_format_1_sweep_still_opens_and_is_not_mixed_with_new_runs(tmp_path, trained):
     folder = shutil.copytree(FORMAT_1 / "sweep", tmp_path / "sweep")
     expected = pd.read_csv(FORMAT_1 / "runs.csv")
     saved = jclf.read_runs(folder)
@@ -75,8 +76,22 @@ def test_a_format_1_sweep_still_opens_and_resumes(tmp_path, trained):
     runs = jclf.sweep(
         jclf.load(FORMAT_1 / "rows.csv"), [jclf.Logistic(), jclf.KNN(3), jclf.MLP(2)], cv=2, out=folder
     ).runs
-    assert trained == []
-    np.testing.assert_allclose(runs.log_loss, expected.log_loss)
+    assert len(trained) == len(runs) == len(saved)
+    both = jclf.read_runs(folder)
+    np.testing.assert_allclose(sorted(both[both.trainer.isna()].log_loss), sorted(expected.log_loss))
+    np.testing.assert_allclose(sorted(both[both.trainer.notna()].log_loss), sorted(runs.log_loss))
+
+
+def test_runs_of_a_jclf_that_trained_differently_are_kept_but_not_reused(iris, tmp_path, monkeypatch, trained):
+    with monkeypatch.context() as patch:
+        for module in (records, engine):
+            patch.setattr(module, "trainer", lambda: "another")
+        jclf.sweep(iris, GRID, out=tmp_path)
+    for expected in (15, 0):
+        trained.clear()
+        jclf.sweep(iris, GRID, out=tmp_path)
+        assert len(trained) == expected
+    assert jclf.read_runs(tmp_path).trainer.value_counts().tolist() == [15, 15]
 
 
 def rewritten(path, change):
@@ -90,7 +105,7 @@ def rewritten(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda about, _: about.update(format=2), "format 2.*Upgrade"),
+        (lambda about, _: about.update(format=3), "format 3.*Upgrade"),
         (lambda about, _: about.update(classes=["a", "b", "c"]), "damaged"),
         (lambda about, _: about["candidate"].update(kind="os.system"), "kind 'os.system'"),
         (lambda _, arrays: arrays.pop("params.centre"), "damaged"),
@@ -190,7 +205,7 @@ def test_other_data_a_second_writer_and_a_newer_format_leave_the_folder_alone(ir
         jclf.sweep(iris, jclf.KNN(9), out=tmp_path)
     assert contents(tmp_path) == before
     manifest = tmp_path / "jclf-store" / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
     with pytest.raises(jclf.InputError, match="Upgrade"):
         jclf.sweep(iris, GRID, out=tmp_path)
 
@@ -198,13 +213,35 @@ def test_other_data_a_second_writer_and_a_newer_format_leave_the_folder_alone(ir
 def test_only_our_own_unedited_outputs_are_replaced(iris, tmp_path):
     (tmp_path / "report.html").write_text("mine")
     with Store(tmp_path, iris) as store:
-        store.write("runs.csv", b"1")
-        store.write("runs.csv", b"2")
+        store.publish({"runs.csv": b"1"})
+        store.publish({"runs.csv": b"2"})
         (tmp_path / "runs.csv").write_text("edited")
         for name in ("report.html", "runs.csv"):
             with pytest.raises(jclf.InputError, match="not written by jclf"):
-                store.write(name, b"3")
+                store.publish({name: b"3"})
     assert [(tmp_path / name).read_text() for name in ("report.html", "runs.csv")] == ["mine", "edited"]
+
+
+@pytest.mark.parametrize("steps", range(11))
+def test_outputs_belong_together_and_none_is_lost_wherever_publishing_stops(iris, tmp_path, monkeypatch, steps):
+    names, allowance, move = ("runs.csv", "model.npz", "report.html"), iter(range(steps)), Path.replace
+
+    def dying(*paths):
+        if next(allowance, None) is None:
+            raise KeyboardInterrupt
+        return move(*paths)
+
+    with Store(tmp_path, iris) as store:
+        store.publish(dict.fromkeys(names, b"old"))
+        with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+            patch.setattr(Path, "replace", dying)
+            store.publish(dict.fromkeys(names, b"new"))
+    assert len({(tmp_path / name).read_bytes() for name in names if (tmp_path / name).exists()}) <= 1
+    with Store(tmp_path, iris, outputs=names) as store:
+        store.publish(dict.fromkeys(names, b"new"))
+    for name in names:
+        assert (tmp_path / name).read_bytes() == b"new"
+        assert b"old" in [path.read_bytes() for path in tmp_path.rglob(name)]
 
 
 @dataclass(frozen=True, repr=False)
