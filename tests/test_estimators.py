@@ -109,3 +109,30 @@ def test_the_fitted_model_has_the_users_labels_and_column_names(tmp_path):
     reloaded = jclf.load_model(tmp_path / "new" / "model.npz")
     np.testing.assert_array_equal(reloaded.predict(table.data.iloc[:, ::-1]), estimator.predict(table.data))
     assert list(reloaded.coefficients().index[:4]) == table.feature_names
+
+
+def test_neighbours_vote_by_the_settings_of_the_moment():
+    x, y = load_breast_cancer(return_X_y=True)
+    ours, theirs = (
+        module.KNeighborsClassifier(1).fit(x[:400], y[:400]).set_params(n_neighbors=100, weights="distance")
+        for module in (estimators, neighbors)
+    )
+    np.testing.assert_allclose(ours.predict_proba(x[400:]), theirs.predict_proba(x[400:]), atol=1e-9)
+    np.testing.assert_array_equal(ours.predict(x[400:]), theirs.predict(x[400:]))
+
+
+def test_alpha_and_c_cannot_both_be_set():
+    with pytest.raises(ValueError, match="not both"):
+        estimators.LogisticRegression(alpha=100, C=0.99).fit(*load_iris(return_X_y=True))
+
+
+def test_the_loss_curve_has_a_point_for_every_epoch():
+    long, short = (
+        estimators.MLPClassifier(3, max_iter=epochs, n_iter_no_change=9999, random_state=0).fit(
+            *load_iris(return_X_y=True)
+        )
+        for epochs in (2_647, 700)
+    )
+    assert len(long.loss_curve_) == long.n_iter_ == 2_647
+    assert long.loss_curve_[:700] == short.loss_curve_
+    assert (np.diff(long.loss_curve_[::100]) < 0).all()

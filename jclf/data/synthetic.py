@@ -28,14 +28,14 @@ def made_up_rows(x: Num[np.ndarray, "rows columns"], y: Codes) -> Bool[np.ndarra
     points = {
         label: sketch(x[rows] if fractional.all() else x[np.ix_(rows, fractional)]) for label, rows in classes.items()
     }
-    shares = {label: _lie_between(own, 1 + len(own) // _SAMPLED_ROWS).mean() for label, own in points.items()}
+    shares = {label: _lie_between(own, 1e-5, 1 + len(own) // _SAMPLED_ROWS).mean() for label, own in points.items()}
     largest_clean = max((sizes[label] for label, share in shares.items() if share < 0.05), default=0)
     for label, rows in classes.items():
         if shares[label] < 0.15 or 0.8 * sizes[label] > largest_clean:
             continue
         # A row's two ends may be crowded out of its neighbours by other made rows, until those are gone.
         real = np.arange(len(rows))
-        while len(real) > 2 and (between := _lie_between(points[label][real])).any():
+        while len(real) > 2 and (between := _lie_between(points[label][real], 1e-4)).any():
             real = real[~between]
         if len(real) >= 5 and len(rows) - len(real) >= 10 and not _has_straight_edges(x[rows][:, fractional]):
             made[np.delete(rows, real)] = True
@@ -51,12 +51,14 @@ def _has_straight_edges(x: Num[np.ndarray, "rows columns"]) -> bool:
     return bool(np.mean((~stuck).sum(axis=1) < 2) > 0.1)
 
 
-def _lie_between(points: Points, every: int = 1) -> Bool[np.ndarray, " tested"]:
-    """Whether each point (or every n-th) has two neighbours in opposite directions."""
+def _lie_between(points: Points, chance: float, every: int = 1) -> Bool[np.ndarray, " tested"]:
+    """Whether each point (or every n-th) has two neighbours in opposite directions.
+
+    Rounding bends the line a little. The angle allowed is one that two neighbours meet with about this `chance`.
+    """
     from scipy.spatial import KDTree
 
-    # The angle allowed for rounding. In few dimensions, two of many neighbours soon line up by chance.
-    angle = min(0.03, 1e-5 ** (1 / (points.shape[1] - 1)))
+    angle = min(0.15, chance ** (1 / (points.shape[1] - 1)))
     tested = points[::every]
     _, found = KDTree(points).query(tested, min(NEIGHBOURS + 1, len(points)), workers=-1)
     between = []

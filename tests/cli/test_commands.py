@@ -150,3 +150,26 @@ def test_bad_input_exits_2_with_the_cause_and_leaves_nothing_behind(run, table, 
 def test_a_table_saved_two_ways_gives_one_result(run, real_data, names):
     a, b = (json.loads(run(f"sweep {real_data('tables')}/{name} --hidden 3 --seeds 1 --json").stdout) for name in names)
     assert (a["best"], a["ranking"]) == (b["best"], b["ranking"])
+
+
+def test_a_second_sweep_says_where_the_first_ones_outputs_went(run, table, tmp_path):
+    run(f"sweep t.csv {QUICK} --out out")
+    first = (tmp_path / "out" / "model.npz").read_bytes()
+    assert "Replaced" not in run(f"sweep t.csv {QUICK} --out out").stderr
+    assert "out/jclf-store/replaced/1" in run("sweep t.csv --model knn --k 50 --out out").stderr
+    assert (tmp_path / "out/jclf-store/replaced/1/model.npz").read_bytes() == first
+    assert jclf.load_model(tmp_path / "out").candidate == jclf.KNN(50)
+
+
+def test_a_log_gets_plain_lines_and_no_bars(run, table, monkeypatch):
+    monkeypatch.setattr("jclf.selection.progress.SECONDS_BETWEEN_LINES", 0)
+    log = run(f"sweep t.csv {QUICK}").stderr_bytes
+    assert b"Training: 100% done.\n" in log
+    assert b"\r" not in log
+
+
+def test_the_flag_for_independent_rows_restores_shuffled_folds(run):
+    walks = np.random.default_rng(0).normal(size=(300, 3)).cumsum(axis=0)
+    pd.DataFrame(walks, columns=list("abc")).assign(y=np.arange(300) // 15 % 2).to_csv("w.csv", index=False)
+    assert "[ordered_rows]" in run(f"sweep w.csv {QUICK}").stdout
+    assert "[ordered_rows]" not in run(f"sweep w.csv {QUICK} --independent-rows").stdout

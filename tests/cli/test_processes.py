@@ -166,3 +166,21 @@ def test_the_library_changes_no_jax_setting(process_env):
         subprocess.run([sys.executable, "-c", script], env=process_env, capture_output=True, text=True).stdout
         == "True\n"
     )
+
+
+@pytest.mark.parametrize("unbuffered", ["1", ""])
+def test_predictions_cut_short_by_a_full_disk_are_a_failure(tmp_path, process_env, unbuffered):
+    import resource
+
+    saved = Path(__file__).parents[1] / "format1"
+    command = [sys.executable, "-m", "jclf", "predict", saved / "logistic.npz", saved / "rows.csv"]
+    with (tmp_path / "out.csv").open("wb") as out:
+        done = subprocess.run(
+            command,
+            stdout=out,
+            stderr=subprocess.PIPE,
+            env=process_env | {"PYTHONUNBUFFERED": unbuffered, "PYTHONDONTWRITEBYTECODE": "1"},
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300)),
+        )
+    assert (done.returncode, (tmp_path / "out.csv").stat().st_size) == (1, 300)
+    assert b"incomplete" in done.stderr
