@@ -26,6 +26,7 @@ class Resamples(NamedTuple):
     drawn: Float[np.ndarray, "resamples candidates"]
     left_out: Float[np.ndarray, "resamples candidates"]
     left_out_weight: Float[np.ndarray, " resamples"]
+    units: int
 
 
 def resample(
@@ -45,12 +46,19 @@ def resample(
     with np.errstate(invalid="ignore"):  # with very few units, a resample may leave none out
         parts = (totals.sum(axis=1), np.concatenate(drawn), np.concatenate(left_out))
         overall, within, outside = (sums[..., :-1] / sums[..., -1:] for sums in parts)
-    return Resamples(overall, within, outside, left_out_weight=parts[2][:, -1])
+    return Resamples(overall, within, outside, left_out_weight=parts[2][:, -1], units=count)
 
 
 def plain(resamples: Resamples, candidate: int) -> Estimate:
-    """For a candidate that was not chosen on these rows."""
-    return _estimate(resamples.overall[candidate], resamples.drawn[:, candidate])
+    """For a candidate that was not chosen on these rows.
+
+    Resampling a few units understates their spread, so the interval is widened as Student's t widens a normal one.
+    """
+    from scipy.special import stdtrit
+
+    value, freedom = resamples.overall[candidate], max(1, resamples.units - 1)
+    widening = stdtrit(freedom, 0.975) / Z95 * np.sqrt(1 + 1 / freedom)
+    return _estimate(value, np.maximum(0, value + widening * (resamples.drawn[:, candidate] - value)))
 
 
 def corrected(choose_by: Resamples, score_by: Resamples, eligible: Int[np.ndarray, " candidates"]) -> Estimate:

@@ -40,6 +40,13 @@ def test_one_candidates_interval_is_binomial_and_groups_widen_it():
     np.testing.assert_allclose(groups[1:], stats.binomtest(20, 100).proportion_ci(), atol=0.02)
 
 
+def test_an_interval_from_ten_units_covers_the_truth():
+    rng, units = np.random.default_rng(0), np.arange(500) // 50
+    losses = (rng.random((300, 500)) < rng.beta(3, 7, (300, 10))[:, units]).astype(float)
+    resamples = bootstrap.resample(losses, np.ones(500), units)
+    assert np.mean([low < 0.3 < high for _, low, high in (bootstrap.plain(resamples, n) for n in range(300))]) > 0.92
+
+
 def test_a_large_group_counts_by_its_rows_however_many_candidates_there_are():
     units = np.r_[np.arange(100) // 5, np.full(100, 20)]
     losses = np.tile((units == 20) & (np.arange(200) % 2 == 0), (2, 1)).astype(float)
