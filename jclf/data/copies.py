@@ -107,11 +107,12 @@ def sketch(x: Num[np.ndarray, "rows columns"], scaled: bool = True) -> Points:
     return np.nan_to_num(points).clip(-1e100, 1e100)  # so that squares stay finite
 
 
-def near_copies(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Codes | None:
+def near_copies(schema: Schema, x: Num[np.ndarray, "rows columns"], y: Codes) -> Codes | None:
     """Codes that are equal for near-copies among distinct rows, or None if there are none to speak of.
 
     Measure a row's distances against that of its 32nd neighbour. In real data, pairs get rarer as they get
-    closer. Near-copies show as a heap of close pairs with an empty stretch beyond it.
+    closer. Near-copies show as a heap of close pairs with an empty stretch beyond it. They also share their
+    labels, which rows that are close only because their values are coarse need not do.
     """
     from scipy.spatial import KDTree
 
@@ -126,10 +127,11 @@ def near_copies(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Codes | N
         return distances[:, 1:] / np.maximum(distances[:, -1:], 1e-300), found[:, 1:]
 
     sample = np.random.default_rng(0).permutation(len(x))[:SAMPLED_ROWS]
-    ratios, _ = closeness(sample)
+    ratios, found = closeness(sample)
     for limit in 0.25 / 2.0 ** np.arange(12):
         close, beyond = np.count_nonzero(ratios < limit), np.count_nonzero((limit <= ratios) & (ratios < 2 * limit))
-        if close > 3 * beyond and np.count_nonzero(ratios[:, 0] < limit) >= max(10, len(sample) / 25):
+        heaped = close > 3 * beyond and np.count_nonzero(ratios[:, 0] < limit) >= max(10, len(sample) / 25)
+        if heaped and np.mean((y[found] == y[sample, None])[ratios < limit]) > 0.9:
             ratios, found = closeness(np.arange(len(x)))
             return linked(len(x), np.nonzero(ratios < limit)[0], found[ratios < limit])
     return None

@@ -92,8 +92,8 @@ def notes_on_new_rows(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Ite
         if low is None or high is None or low == high:
             continue
         far = (values < low - 3 * (high - low)) | (values > high + 3 * (high - low))
-        if low > high / 100:
-            far |= (values > 0) & (values < low / 20)
+        if (shrunk := (values > 0) & (values < low / 20)).mean() > 0.5:
+            far |= shrunk
         if far.any():
             yield (
                 f"{column.name!r} has {counted(far.sum(), 'value')} far outside its training range of {low:.6g} to "

@@ -80,7 +80,7 @@ def _find_units(data: Dataset, blocks: int) -> Units:
             codes, places = order.blocks(blocks)
             return Units(codes[identical], every_row, copies=copies, order=order, places=places[identical])
     if not data.independent_rows:
-        near = near_copies(data.schema, originals.x)
+        near = near_copies(data.schema, originals.x, originals.y)
         if near is not None and _can_be_folded(near[identical], data.y):
             copies = near[identical]
     codes = every_row if groups is None and copies is None else by_first_appearance(_joined(groups, copies))
@@ -140,7 +140,8 @@ def unseen_test_rows(data: Dataset) -> Bool[np.ndarray, " test_rows"]:
     copies = np.arange(len(x)) if repeats_are_natural(x, y, identical) else identical
     # In a sequence every row is close to the next, and what follows the training rows is a fair test all the same.
     if not data.independent_rows and units_of(data).order is None:
-        near = near_copies(data.schema, x[first_rows(identical)])
+        distinct = first_rows(identical)
+        near = near_copies(data.schema, x[distinct], y[distinct])
         if near is not None and _can_be_folded(near[identical], y):
             copies = near[identical]
     unseen = ~np.isin(copies[len(train) :], copies[: len(train)])

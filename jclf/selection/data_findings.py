@@ -114,8 +114,13 @@ def _target_leaks(data: Dataset, rows: np.ndarray) -> Iterator[Finding]:
         return
     mistakes = np.array([_one_column_mistakes(column, y) for column in data.x[rows].T])
     leaks = np.flatnonzero(mistakes <= 0.03 * guessing)
-    # When most columns are that good, or several measurements are and another comes close, the classes are far apart.
-    measured = [index for index in leaks if len(np.unique(data.x[rows, index])) > 10]
+    # When most columns are that good, or several measurements line the classes up and another column comes close,
+    # the classes are just far apart.
+    measured = [
+        values
+        for values in data.x[rows][:, leaks].T
+        if len(np.unique(values)) > 10 and np.count_nonzero(np.diff(y[values.argsort()])) < 2 * len(data.classes)
+    ]
     far_apart = len(measured) > 1 and np.delete(mistakes, leaks).min(initial=guessing) <= guessing / 2
     if len(leaks) <= max(1, len(mistakes) // 2) and not far_apart:
         for index in leaks[:5]:
