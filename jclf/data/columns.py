@@ -146,8 +146,8 @@ def _implausible(numbers: Numbers, mark: str, reading: Reading) -> Bool[np.ndarr
             return np.maximum(values / sure.max(), sure.min() / values)
 
     misfits = either_way & (times_outside(chosen) > 10) & (times_outside(other) < times_outside(chosen))
-    # Beside 950.25, the point of 1.234 is surely a decimal point too, however small that makes it.
-    return misfits & ~as_fraction if numbers.proven else misfits
+    # In a column that proves its own mark, the only doubt is a slip: thousands among values that have none.
+    return misfits & ~as_fraction & (sure.max() < 1000) if numbers.proven else misfits
 
 
 def _day_first(column: SourceColumn, reading: Reading) -> bool | None:

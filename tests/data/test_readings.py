@@ -74,6 +74,10 @@ def test_a_value_that_may_be_a_thousand_times_off_is_refused_by_name(save, conte
         jclf.load(save(content), **options)
 
 
+def test_a_large_amount_among_thousands_is_no_slip(save):
+    assert jclf.load(save(column_of(["1,200.5", "12.75", "31,500"]))).x[2, 0] == 31500
+
+
 def test_unused_columns_have_no_say_in_the_mark(save):
     table = save('x,codes,y\n1.234,"1,4",a\n2.500,"2,5",b\n')
     for options in ({"drop": ["codes"]}, {"categorical": ["codes"]}, {"groups": "codes"}):
