@@ -27,7 +27,9 @@ is our reading of it. A claim that does not replicate is a statement about these
 """
 NOTES = {
     "mnist": """The paper does not say how rows were batched or pixels scaled. These verdicts use pixels divided by
-255 and the summed error of batches of 100. Its other possible readings are in the tables.""",
+255 and the summed error of batches of 100. The other readings are L-BFGS on the cross-entropy (lbfgs) or on
+the squared error (nnet), and descent on the sum (full-sum) or the mean (full-mean) of all the rows' errors. Under
+full-sum every network collapses, so claims of no difference hold there for a trivial reason.""",
     "faces": """A run collapses when the paper's first steps on the summed error push its units so far into saturation
 that they do not return in time. For an2i a float64 loop collapses on the same seeds. Such runs count in the means.
 
@@ -78,11 +80,30 @@ def _enough(name: str, comparisons: pd.DataFrame) -> str:
 
 def mnist_claims(folder: Path) -> Iterator[Claim | str]:
     runs, counts, comparisons = (read_records(folder, name) for name in ("runs", "confusions", "comparisons"))
-    errors = _means(runs[runs.reading == "minibatch"])
-    digits = counts[counts.hidden == 3].groupby(["activation", "seed"]).predicted.nunique()
+    by_reading = {
+        name: list(_digit_claims(own, counts[counts.reading == name], comparisons[comparisons.reading == name]))
+        for name, own in runs.groupby("reading", sort=False)
+        if name != "full-mean-halved"
+    }
+    yield from by_reading["minibatch"]
+    for index, claim in enumerate(by_reading["minibatch"]):
+        holding = [name for name, claims in by_reading.items() if claims[index].holds]
+        yield f'"{claim.claim}" holds under {"these readings: " + ", ".join(holding) if holding else "no reading"}.'
+    whole, halved = (_means(runs[runs.reading == name]) for name in ("full-mean", "full-mean-halved"))
+    yield f"Halving the steps of full-mean moves mean errors by at most {(whole - halved).abs().max(axis=None):.4f}."
+    yield _enough("Digits", comparisons[comparisons.reading == "minibatch"])
+
+
+def _digit_claims(runs: pd.DataFrame, counts: pd.DataFrame, comparisons: pd.DataFrame) -> Iterator[Claim]:
+    errors = _means(runs)
+    predicted = counts[counts.hidden == 3].groupby(["activation", "seed", "predicted"]).rows.sum()
+    digits = (predicted >= 10).groupby(["activation", "seed"]).sum()
     ours = f"{(digits == 10).sum()} of {len(digits)} runs predict all ten"
     yield Claim(
-        "With 3 units only some digits are ever predicted", ours, "most runs miss a digit", (digits < 10).mean() > 0.5
+        "With 3 units only some digits are ever predicted",
+        ours,
+        "most runs predict some digit under 10 times",
+        (digits < 10).mean() > 0.5,
     )
     ours = f"{_span(errors.loc[3])} and {_span(errors.loc[6])}, against {_span(errors.loc[10])} at 10"
     worse = comparisons.query("hidden < 10 and against_hidden == 10").low > 0
@@ -92,7 +113,6 @@ def mnist_claims(folder: Path) -> Iterator[Claim | str]:
     yield Claim(
         "More units, less error", f"down to {_span(errors.loc[20])} at 20 units", "the mean falls at every size", falls
     )
-    yield _enough("Digits", comparisons)
 
 
 def faces_claims(folder: Path) -> Iterator[Claim | str]:

@@ -6,12 +6,14 @@ from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 import numpy as np
 import pandas as pd
 import typer
 from matplotlib.figure import Figure
 
 import jclf
+from jclf.core.layers import initial_layers
 from jclf.report import plot_images, plot_validation_curve, to_csv, to_latex, to_markdown
 from jclf.report.text import latex_text
 
@@ -29,10 +31,11 @@ PAPER = jclf.MLP(
 """The paper's training, taken literally, on pixels divided by 255."""
 
 
-def study_folder(name: str, out: Path | None, quick: bool) -> Path:
-    root = out or (Path("quick-results") if quick else PUBLISHED)
-    if quick and PUBLISHED in (root.resolve(), *root.resolve().parents):
-        raise jclf.InputError("A quick run must not overwrite the published results. Choose another --out.")
+def study_folder(name: str, out: Path | None, quick: bool, own: bool = False) -> Path:
+    """`own` is for a run with other data or settings than the published one."""
+    root = out or (Path("quick-results") if quick else Path("own-results") if own else PUBLISHED)
+    if (quick or own) and PUBLISHED in (root.resolve(), *root.resolve().parents):
+        raise jclf.InputError("A quick or altered run must not overwrite the published results. Choose another --out.")
     (root / name).mkdir(parents=True, exist_ok=True)
     return root / name
 
@@ -70,7 +73,7 @@ def figure(path: Path, size: tuple[float, float], rows: int = 1, columns: int = 
 
 
 def networks_in(results: jclf.Results) -> list[jclf.MLP]:
-    return [candidate for candidate in results.plan.candidates if isinstance(candidate, jclf.MLP)]
+    return [candidate for candidate in results.candidates if isinstance(candidate, jclf.MLP)]
 
 
 def network(results: jclf.Results, hidden: int, activation: str) -> jclf.MLP:
@@ -82,7 +85,7 @@ def confusion_records(results: jclf.Results) -> pd.DataFrame:
     tables = {
         (n.hidden, n.activation, seed): results.confusion(n, seed).stack()
         for n in networks_in(results)
-        for seed in results.plan.seeds
+        for seed in results.seeds
     }
     return pd.concat(tables, names=["hidden", "activation", "seed"]).rename("rows").reset_index().query("rows > 0")
 
@@ -144,7 +147,7 @@ def draw_predictions(results: jclf.Results, hidden: int, path: Path, shown: int 
                 f"{p}\n{'correct' if p == t else f'WRONG ({t})'}"
                 for p, t in zip(rows.predicted, rows.true, strict=True)
             ]
-            plot_images(images_of(results.board.scored, rows.row), captions, ax=ax)
+            plot_images(images_of(results.scored, rows.row), captions, ax=ax)
             ax.set_title(f"Predicted by {hidden} {activation} unit{'s' * (hidden > 1)}")
 
 
@@ -155,7 +158,7 @@ def draw_errors(results: jclf.Results, title: str, ax: Any) -> None:
 def draw_weights(data: jclf.Dataset, candidate: jclf.MLP, axes: Any) -> None:
     """The first layer as trained, and what training added to the random start, which otherwise hides it."""
     kernel = jclf.fit(data, candidate).params["kernel0"]
-    start = jclf.fit(data, jclf.grid(candidate, epochs=1, learning_rate=1e-30)[0]).params["kernel0"]
+    start = initial_layers(jax.random.key(0), (*kernel.shape, 1), candidate.init_range)[0].kernel
     for ax, weights, title in zip(
         axes, (kernel, kernel - start), ("First-layer weights", "Their change in training"), strict=True
     ):

@@ -51,7 +51,7 @@ def train(folder: Path, quick: bool) -> None:
     common.save_records(
         folder,
         runs=[
-            results.runs.assign(task=task, held_out=held_out, guessing=results.board.baseline("error"))
+            results.runs.assign(task=task, held_out=held_out, guessing=results.baseline("error"))
             for (task, held_out), results in sweeps.items()
         ],
         confusions=[common.confusion_records(results).assign(task=task) for task, results in papers.items()],
@@ -63,11 +63,9 @@ def train(folder: Path, quick: bool) -> None:
 def draw(folder: Path, sweeps: dict[str, jclf.Results]) -> None:
     with common.figure(folder / "figure-09-faces.png", (11, 3.1)) as ax:
         rows = np.random.default_rng(0).permutation(624)[:20]
-        labels = [
-            [data.classes[data.y[row]] for data in (sweeps[t].plan.data for t in list(SIZES)[1:])] for row in rows
-        ]
+        labels = [[data.classes[data.y[row]] for data in (sweeps[t].data for t in list(SIZES)[1:])] for row in rows]
         captions = [f"{pose}, {expression}\n{eyes}" for eyes, pose, expression in labels]
-        plot_images(common.images_of(sweeps["pose"].plan.data, rows), captions, ax=ax)
+        plot_images(common.images_of(sweeps["pose"].data, rows), captions, ax=ax)
     for task, (numbers, hidden) in FIGURES.items():
         common.draw_predictions(sweeps[task], hidden, folder / f"figure-{numbers}-{task}.png")
     with common.figure(folder / "hidden-size.png", (12, 3.8), columns=3, sharey=True) as axes:
@@ -76,7 +74,7 @@ def draw(folder: Path, sweeps: dict[str, jclf.Results]) -> None:
         axes[0].set_ylim(0, 1.1)
     with common.figure(folder / "weights-pose.png", (9, 3.6), rows=2) as axes:
         pose = sweeps["pose"]
-        common.draw_weights(pose.plan.data.subset(pose.plan.splits[0].train), common.network(pose, 6, "logistic"), axes)
+        common.draw_weights(pose.data.subset(pose.splits[0].train), common.network(pose, 6, "logistic"), axes)
 
 
 def tabulate(folder: Path) -> None:

@@ -20,8 +20,8 @@ from experiments.common import Out, Quick, TablesOnly
 from jclf import report
 from jclf.cli.process import clean_exits, note
 from jclf.core import losses
-from jclf.data import simulated
-from jclf.data.downloads import data_dir
+from jclf.data.builtin import simulated
+from jclf.data.builtin.downloads import data_dir
 
 QUERIES = [(18.5, 43), (8.4, 9.26), (7.5, 5.8)]
 POSTS_KNN = jclf.KNN(20, scale="minmax")
@@ -54,10 +54,10 @@ def metal_or_plastic(waste: jclf.Dataset, quick: bool, figures: Path | None) -> 
         a, b = model.params["coefficients"][:, 0]  # on standardised density, as in the post
         values |= {f"accuracy, {name}": accuracy(model, data), f"a, {name}": a, f"b, {name}": b}
 
-    x, y = ((data.x[:2_000] - data.x.mean()) / data.x.std()).astype(np.float32), data.y[:2_000, None]
+    x, y = ((data.x[:2_000] - data.x.mean()) / data.x.std()).astype(np.float32), data.y[:2_000]
     surfaces = {
-        "squared error": lambda p: losses.squared_error(jax.nn.sigmoid(p[0] * x + p[1]), y).mean(),
-        "log loss": lambda p: losses.binary_cross_entropy(p[0] * x + p[1], y).mean(),
+        "squared error": lambda p: losses.squared_error(p[0] * x + p[1], y).mean(),
+        "log loss": lambda p: losses.cross_entropy(p[0] * x + p[1], y).mean(),
     }
     plane = np.stack(np.meshgrid(np.linspace(-20, 30, 51), np.linspace(-20, 25, 46)), axis=-1)
     for name, surface in surfaces.items():
@@ -107,7 +107,7 @@ def which_metal(metals: jclf.Dataset, quick: bool, store: Path, figures: Path | 
             report.plot_validation_curve(every_k.validation_curve("k"), axes[0])
             report.plot_learning_curve(learning.learning_curve(), axes[1])
         with common.figure(figures / "6-confusion.png", (9, 9)) as ax:
-            report.plot_confusion(every_k.sweep_again(POSTS_KNN).confusion(), ax)
+            report.plot_confusion(jclf.sweep(every_k.data, POSTS_KNN).confusion(), ax)
     curves = {"validation": every_k, "plain folds": plain, "learning": learning}
     return values, pd.concat(results.runs.assign(curve=name) for name, results in curves.items())
 

@@ -1,4 +1,6 @@
+import doctest
 import re
+from importlib import import_module
 from pathlib import Path
 
 import matplotlib
@@ -27,3 +29,9 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("name", ["activations", "losses", "layers", "training", "logistic", "backprop", "distances"])
+def test_the_examples_in_the_core_run(name):
+    failed, attempted = doctest.testmod(import_module(f"jclf.core.{name}"))
+    assert attempted > failed == 0

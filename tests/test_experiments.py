@@ -13,8 +13,7 @@ from scipy.special import expit
 
 import jclf
 from experiments import common
-from jclf.core.activations import resolve
-from jclf.core.initial import initial_layers
+from jclf.core.layers import initial_layers
 
 STUDIES = {"mnist": "mnist", "faces": "cmu_faces", "walle": None, "calibration": None}
 
@@ -74,7 +73,7 @@ def test_a_verdict_changes_with_the_records(tmp_path):
 def test_the_an2i_runs_collapse_exactly_where_a_float64_loop_does(real_data, seed):
     real_data("cmu_faces")
     data = jclf.load("faces:subject").subset(np.random.default_rng(seed).permutation(624)[:436])
-    (kernel, bias), last = initial_layers(jax.random.key(seed), (3840, 1, 1), resolve("logistic"), 0.5)
+    (kernel, bias), last = initial_layers(jax.random.key(seed), (3840, 1, 1), 0.5)
     x, v, c = data.x / 255, last.kernel.item(), last.bias.item()
     sums, gram = x @ kernel[:, 0] + bias, x @ x.T + 1
     for _ in range(100_000):
@@ -85,3 +84,19 @@ def test_the_an2i_runs_collapse_exactly_where_a_float64_loop_does(real_data, see
     runs = pd.read_csv(common.PUBLISHED / "faces" / "runs.csv")
     ours = runs.query("task == 'subject' and activation == 'logistic' and seed == @seed").train_error.item()
     assert np.mean((v * expit(sums) + c > 0) != data.y) == pytest.approx(ours, abs=1e-5)
+
+
+def test_the_digit_study_runs_on_other_data_outside_the_published_results(tmp_path, process_env):
+    command = [sys.executable, "-m", "experiments.mnist", "--data", "waste", "--hidden", "2", "--seeds", "1"]
+    done = subprocess.run(command, env=process_env, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    runs = pd.read_csv(tmp_path / "own-results" / "waste" / "runs.csv").query("kind == 'MLP'")
+    assert (set(runs.hidden), set(runs.seed), runs.error.median() < 0.15) == ({2}, {0}, True)
+
+
+def test_the_textbook_study_gives_the_same_errors_with_either_gradient(capsys):
+    import_module("experiments.textbook").main((10,))
+    _, by_autodiff, _, by_hand, _, gap = map(float, capsys.readouterr().out.splitlines()[1].replace("±", "").split())
+    assert by_autodiff == pytest.approx(by_hand, abs=0.002)
+    assert by_hand < 0.06
+    assert gap < 1e-6

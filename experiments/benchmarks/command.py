@@ -14,7 +14,7 @@ import numpy as np
 
 import jclf
 from experiments.benchmarks.harness import Call, Work
-from jclf.data.downloads import data_dir
+from jclf.data.builtin.downloads import data_dir
 from jclf.data.folds import assign_folds
 
 

@@ -131,15 +131,14 @@ def faces_plain() -> Call:
     """`core.backprop` on each network's own weights, all twelve in one compiled loop."""
     import jax
 
-    from jclf.core import backprop
-    from jclf.core.activations import resolve
-    from jclf.core.initial import initial_layers
-    from jclf.core.losses import Batch
+    from jclf.core import Batch, backprop, losses
+    from jclf.core.activations import ACTIVATIONS
+    from jclf.core.layers import initial_layers
 
     data, networks = _faces()
     batch = jax.device_put(Batch(data.x[:436] / np.float32(255), data.y[:436], np.ones(436, np.float32)))
-    functions, no_penalty = [resolve(network.activation) for network in networks], jax.numpy.zeros(())
-    start = [initial_layers(jax.random.key(0), (3840, n.hidden, 4), resolve(n.activation), 0.5) for n in networks]
+    functions, no_penalty = [ACTIVATIONS[network.activation] for network in networks], jax.numpy.zeros(())
+    start = [initial_layers(jax.random.key(0), (3840, n.hidden, 4), 0.5) for n in networks]
 
     @jax.jit
     def descend(weights: list, batch: Batch, steps: int) -> list:
@@ -153,9 +152,8 @@ def faces_plain() -> Call:
         began = time.perf_counter()
         jax.block_until_ready(descend(start, batch, 300))
         seconds = (time.perf_counter() - began) / 300
-        return Timed(
-            seconds, float(backprop.loss(descend(start, batch, 9)[-1], functions[-1], batch, no_penalty)) / 436
-        )
+        _, sums = backprop.forward(descend(start, batch, 9)[-1], functions[-1], batch.x)
+        return Timed(seconds, float(losses.cross_entropy(sums[-1], batch.y).mean()))
 
     return call
 

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from jclf.cli.process import emit, note
-from jclf.data.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
 from jclf.data.oddities import notes_on_new_rows
 from jclf.data.queries import read_queries
-from jclf.data.table import counted
+from jclf.data.tables.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
+from jclf.data.tables.table import counted
+from jclf.models.model_file import load_model
 from jclf.report.text import to_csv
-from jclf.selection.model_file import load_model
 
 
 def run_prediction(folder: Path, source: str, **table_options: Any) -> None:

@@ -13,19 +13,19 @@ import numpy as np
 
 from jclf.cli.process import emit, note
 from jclf.data.dataset import Dataset
-from jclf.data.labels import match_labels
-from jclf.data.table import counted, listing
+from jclf.data.tables.labels import match_labels
+from jclf.data.tables.table import counted, listing
+from jclf.engine import hosts
+from jclf.engine.splits import make_splits
+from jclf.engine.store import Store, data_digest
 from jclf.errors import InputError
 from jclf.models.candidate import Candidate
 from jclf.models.mlp import MLP
+from jclf.models.model_file import MODEL_FILE
 from jclf.report.tables import network_errors, ranking
 from jclf.report.text import to_csv, to_terminal
-from jclf.selection import hosts
 from jclf.selection.defaults import default_candidates, default_kinds, default_seeds
-from jclf.selection.model_file import MODEL_FILE
 from jclf.selection.results import Results
-from jclf.selection.splits import make_splits
-from jclf.selection.store import Store, data_digest
 from jclf.selection.sweep import make_plan, sweep
 
 
@@ -86,7 +86,7 @@ def _candidates(data: Dataset, request: Request) -> list[Candidate]:
 
 
 def _unused_flags(request: Request, candidates: list[Candidate]) -> list[str]:
-    given, kinds = request.grid | request.training, {type(candidate).__name__ for candidate in candidates}
+    given, kinds = request.grid | request.training, {candidate.kind for candidate in candidates}
     flags = {"MLP": ("hidden", "activation", *request.training), "KNN": ("k",)}
     return [f"--{name.replace('_', '-')}" for kind in flags if kind not in kinds for name in flags[kind] if given[name]]
 
@@ -111,7 +111,7 @@ def _default_folder(data: Dataset) -> Path:
 def _as_text(results: Results) -> str:
     best, parts = results.best, []
     if "MLP" in set(results.runs.kind):
-        title = f"Networks: error, mean ± sd over {counted(len(results.plan.seeds), 'seed')}"
+        title = f"Networks: error, mean ± sd over {counted(len(results.seeds), 'seed')}"
         parts.append(f"{title}\n{to_terminal(network_errors(results.runs))}")
     parts += [to_terminal(ranking(results, top=5)), str(best)]
     if results.smallest != best.model:
@@ -122,7 +122,7 @@ def _as_text(results: Results) -> str:
 
 
 def _as_json(results: Results, folder: Path) -> dict[str, Any]:
-    data, best = results.plan.data, results.best
+    data, best = results.data, results.best
     return {
         "rows": len(data),
         "test_rows": len(data.test or ()),

@@ -1,5 +1,9 @@
-"""The mathematics: pure functions of arrays, with no files and no label names.
+"""The textbook: pure functions of arrays, with no files and no label names. docs/core.md is the guide.
 
-Read in this order: `activations`, `losses`, `logistic`, `backprop`, `perceptron`, `solvers`, `training`,
-`distances`. `packed` and `search` are the fast paths, and are tested against those plain versions.
+Read in this order: `activations`, `losses`, `layers`, `training`; then `logistic` and `backprop` for the gradients
+by hand, and `distances` for neighbours. `loop` runs `training` for many seeds until each has converged.
 """
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

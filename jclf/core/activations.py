@@ -2,23 +2,39 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jclf.errors import InputError
-
 Values = Float[Array, "*shape"]
 Elementwise = Callable[[Values], Values]
 
 
 class Activation(NamedTuple):
+    """A function with its derivative. Calling it applies the function, and autodiff then uses that derivative.
+
+    >>> softsign = Activation("softsign", lambda z: z / (1 + jnp.abs(z)), lambda z: 1 / (1 + jnp.abs(z)) ** 2)
+    >>> jax.jit(jax.vmap(jax.grad(softsign)))(jnp.array([0.0, 1.0]))
+    Array([1.  , 0.25], dtype=float32)
+    >>> bool(softsign.derivative_gap(jnp.linspace(-5, 5, 100)) < 1e-6)
+    True
+    """
+
     name: str
     function: Elementwise
     derivative: Elementwise
+
+    def __call__(self, z: Values) -> Values:
+        applied = jax.custom_jvp(lambda z: self.function(z))
+        applied.defjvps(lambda tangent, _, z: tangent * self.derivative(z))
+        return applied(z)
+
+    def derivative_gap(self, z: Values) -> Float[Array, ""]:
+        """The largest difference, at these points, between `derivative` and what autodiff makes of `function`."""
+        by_autodiff = jax.vmap(jax.grad(self.function))(z.ravel())
+        return jnp.max(jnp.abs(self.derivative(z.ravel()) - by_autodiff))
 
 
 def logistic(z: Values) -> Values:
@@ -80,14 +96,3 @@ ACTIVATIONS = {
         Activation("identity", jnp.positive, jnp.ones_like),
     )
 }
-
-
-@cache  # the same function must give the same Activation, or each use would compile anew
-def resolve(activation: str | Elementwise) -> Activation:
-    """A built-in activation by name, or any elementwise JAX function, whose derivative autodiff supplies."""
-    if callable(activation):
-        name = getattr(activation, "__name__", "custom").strip("<>")
-        return Activation(name, activation, lambda z: jax.jvp(activation, (z,), (jnp.ones_like(z),))[1])
-    if activation not in ACTIVATIONS:
-        raise InputError(f"Unknown activation {activation!r}. Use {', '.join(ACTIVATIONS)} or a function.")
-    return ACTIVATIONS[activation]

@@ -1,4 +1,4 @@
-"""One network, and backpropagation derived by hand. Nothing here calls autodiff.
+"""Backpropagation derived by hand. Nothing here calls autodiff.
 
 With h₀ = x, each layer computes zₗ = hₗ₋₁ Wₗ + bₗ, and each hidden layer hₗ = f(zₗ). For cross-entropy on a
 logistic or a softmax output alike, the error at the last layer is δ = output − target. From there
@@ -6,19 +6,11 @@ logistic or a softmax output alike, the error at the last layer is δ = output �
     ∂E/∂Wₗ = hₗ₋₁ᵀ δₗ        ∂E/∂bₗ = Σ δₗ        δₗ₋₁ = (δₗ Wₗᵀ) ⊙ f′(zₗ₋₁)
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
-
-import jax
 from jaxtyping import Array, Float
 
 from jclf.core.activations import Activation
-from jclf.core.losses import Batch, cross_entropy, l2_penalty, output, targets
-
-
-class Layer(NamedTuple):
-    kernel: Float[Array, "inputs units"]
-    bias: Float[Array, " units"]
+from jclf.core.layers import Layer
+from jclf.core.losses import Batch, output, targets
 
 
 def forward(
@@ -33,18 +25,23 @@ def forward(
     return inputs, sums
 
 
-def loss(layers: list[Layer], activation: Activation, batch: Batch, penalty: Array) -> Float[Array, ""]:
-    """E = Σ weight · cross-entropy + penalty · ½ Σ W²."""
-    scores = forward(layers, activation, batch.x)[1][-1]
-    errors = cross_entropy(scores, targets(batch.y, scores.shape[1], scores.dtype))
-    return batch.weights @ errors + penalty * l2_penalty(layer.kernel for layer in layers)
+def gradient(layers: list[Layer], activation: Activation, batch: Batch, penalty: Array | float = 0.0) -> list[Layer]:
+    """∂E/∂W and ∂E/∂b for every layer, where E = Σ weight · cross-entropy + penalty · ½ Σ W².
 
+    Training uses `jax.grad` instead. This exists to be compared with it:
 
-def gradient(layers: list[Layer], activation: Activation, batch: Batch, penalty: Array) -> list[Layer]:
-    """∂E/∂W and ∂E/∂b for every layer."""
+    >>> import jax, jax.numpy as jnp
+    >>> from jclf.core import activations, layers, losses
+    >>> arctan, batch = activations.ACTIVATIONS["arctan"], Batch.of(jnp.eye(4), jnp.array([0, 1, 2, 1]))
+    >>> network, start = layers.Layers((5,), 3, arctan.function), layers.initial_layers(jax.random.key(0), (4, 5, 3))
+    >>> loss = lambda w: losses.cross_entropy(network.apply(layers.as_variables(w), batch.x), batch.y).mean()
+    >>> by_hand = jax.jit(lambda w: gradient(w, arctan, batch))(start)
+    >>> bool(jnp.allclose(by_hand[0].kernel, jax.grad(loss)(start)[0].kernel, atol=1e-6))
+    True
+    """
     inputs, sums = forward(layers, activation, batch.x)
     scores = sums[-1]
-    delta = batch.weights[:, None] * (output(scores) - targets(batch.y, scores.shape[1], scores.dtype))
+    delta = batch.weights[:, None] * (output(scores) - targets(batch.y, scores))
     gradients = []
     for depth in reversed(range(len(layers))):
         kernel = layers[depth].kernel
@@ -52,15 +49,3 @@ def gradient(layers: list[Layer], activation: Activation, batch: Batch, penalty:
         if depth > 0:
             delta = (delta @ kernel.T) * activation.derivative(sums[depth - 1])
     return gradients[::-1]
-
-
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class OneNetwork:
-    """The two functions above as an objective for `training`: the plain loop."""
-
-    activation: Activation
-
-    def __call__(self, layers: list[Layer], batch: Batch, penalty: Array) -> tuple[Array, list[Layer]]:
-        arguments = layers, self.activation, batch, penalty[0]
-        return loss(*arguments)[None], gradient(*arguments)

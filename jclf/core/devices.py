@@ -1,29 +1,25 @@
 """Where arrays live, how work is spread over devices, and at what precision."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
-from typing import NamedTuple, ParamSpec, TypeVar
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 from numpy.typing import DTypeLike
 
-AXIS = "lanes"
+AXIS = "seeds"
+BLOCK_ROWS = 512
 SEEDS_PER_DEVICE = 32
 """With a bundle of at most 400 MB for each, this keeps a wide vmap within an accelerator's memory."""
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-class Placement(NamedTuple):
-    """Run a job on each of `meshes` at once, each job training up to `width` seeds in one `vmap`."""
-
-    meshes: list[Mesh]
-    width: int
 
 
 def cores() -> int:
@@ -39,18 +35,42 @@ def first_device(mesh: Mesh) -> Mesh:
 
 
 def prefers_wide_vmap() -> bool:
-    """On a CPU a `vmap` over seeds becomes a slow batched product, and a seed per core is faster."""
+    """On a CPU a `vmap` over seeds becomes a slow batched product. Except for tiny steps, a seed per core is faster."""
     return jax.default_backend() != "cpu"
 
 
-def placement(seeds: int) -> Placement:
-    """Seeds are sharded over the local devices. Devices beyond the seeds take other jobs."""
+def worker_meshes(seeds: int) -> list[Mesh]:
+    """A mesh for each job that can run at once. Seeds are sharded over devices, and spare devices take other jobs."""
     devices = jax.local_device_count()
     size = max(size for size in range(1, min(seeds, devices) + 1) if devices % size == 0)
     meshes = [local_mesh(start, start + size) for start in range(0, devices, size)]
-    if prefers_wide_vmap():
-        return Placement(meshes, min(seeds, SEEDS_PER_DEVICE * size))
-    return Placement(meshes * max(1, cores() // devices), size)
+    return meshes if prefers_wide_vmap() else meshes * max(1, cores() // devices)
+
+
+def rounded_up(size: int, steps: int = 4) -> int:
+    """One of a few sizes between each power of 2 and the next, so that similar shapes share a compiled program."""
+    step = max(1, (1 << size.bit_length()) // (2 * steps))
+    return size + -size % step
+
+
+def in_blocks(function: Callable[[PyTree], PyTree], rows: PyTree) -> PyTree:
+    """Apply it to a block of rows at a time, so that a network's values stay in cache. The last block overlaps.
+
+    The rows run along the first axis of the arguments, and along the last axis of the results.
+    """
+    count = len(jax.tree.leaves(rows)[0])
+    if count <= BLOCK_ROWS:
+        return function(rows)
+
+    def block(start: Any) -> PyTree:
+        return function(jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, start, BLOCK_ROWS), rows))
+
+    def fill(index: Any, answers: PyTree) -> PyTree:
+        put = partial(jax.lax.dynamic_update_slice_in_dim, start_index=index * BLOCK_ROWS, axis=-1)
+        return jax.tree.map(put, answers, block(index * BLOCK_ROWS))
+
+    blank = jax.tree.map(lambda part: jnp.zeros((*part.shape[:-1], count), part.dtype), jax.eval_shape(block, 0))
+    return jax.lax.fori_loop(0, math.ceil(count / BLOCK_ROWS), fill, blank)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from jclf.core.learners import Learner
 from jclf.core.losses import Batch, cross_entropy, l2_penalty, output, targets
 
 Coefficients = Float[Array, "terms outputs"]
@@ -18,13 +19,18 @@ Coefficients = Float[Array, "terms outputs"]
 
 def loss(p: Coefficients, batch: Batch, penalty: Array) -> Float[Array, ""]:
     """The weighted log loss, plus penalty · ½ Σ P² without the intercept."""
-    errors = cross_entropy(batch.x @ p, targets(batch.y, p.shape[1], p.dtype))
-    return batch.weights @ errors + penalty * l2_penalty([p[:-1]])
+    return batch.weights @ cross_entropy(batch.x @ p, batch.y) + penalty * l2_penalty([p[:-1]])
 
 
 def gradient(p: Coefficients, batch: Batch, penalty: Array) -> Coefficients:
-    """Xᵀ(σ(XP) − Y)/n, plus the penalty's share. With several outputs σ is the softmax."""
-    residuals = output(batch.x @ p) - targets(batch.y, p.shape[1], p.dtype)
+    """Xᵀ(σ(XP) − Y)/n, plus the penalty's share. With several outputs σ is the softmax.
+
+    >>> batch, p = Batch.of(jnp.array([[2.0, 1.0], [-1.0, 1.0]]), jnp.array([1, 0])), jnp.zeros((2, 1))
+    >>> jax.jit(gradient)(p, batch, 0.0).ravel(), jax.grad(loss)(p, batch, 0.0).ravel()
+    (Array([-0.75,  0.  ], dtype=float32), Array([-0.75,  0.  ], dtype=float32))
+    """
+    scores = batch.x @ p
+    residuals = output(scores) - targets(batch.y, scores)
     return batch.x.T @ (batch.weights[:, None] * residuals) + penalty * p.at[-1].set(0)
 
 
@@ -76,19 +82,20 @@ def newton(start: Coefficients, batch: Batch, penalty: Array, steps: int) -> New
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Preconditioned:
-    """An objective for `training` in coordinates θ, where P = basis · θ.
+class Preconditioned(Learner):
+    """Logistic regression for the training loop, in coordinates θ, where P = basis · θ.
 
     A basis in which the Hessian is near the identity lets L-BFGS converge on unscaled or correlated columns.
     A vector stands for a diagonal basis; all ones give plain gradient descent on P.
     """
 
     basis: Float[Array, "terms terms"] | Float[Array, " terms"]
+    penalty: Float[Array, ""]
 
     def coefficients(self, theta: Coefficients) -> Coefficients:
         return self.basis @ theta if self.basis.ndim == 2 else self.basis[:, None] * theta
 
-    def __call__(self, theta: Coefficients, batch: Batch, penalty: Array) -> tuple[Array, Coefficients]:
-        p = self.coefficients(theta)
-        chain_rule = Preconditioned(self.basis.T).coefficients
-        return loss(p, batch, penalty[0])[None], chain_rule(gradient(p, batch, penalty[0]))
+    def objective(
+        self, params: Coefficients, model_state: PyTree, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[Array, PyTree]:
+        return loss(self.coefficients(params), batch, self.penalty), model_state

@@ -1,53 +1,93 @@
-"""Per-example losses, and the outputs they judge. Callers weight and sum them.
+"""Losses, and the probabilities that logits stand for.
 
-Two classes share one logistic output; more classes have a softmax output each.
+A loss is `loss(logits, labels)` and gives one value for each row, as in Optax. Two classes may share one logit;
+otherwise there is one for each class.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+Logits = Float[Array, "rows outputs"]
+Labels = Int[Array, " rows"]
+Loss = Callable[[Logits, Labels], Float[Array, " rows"]]
+
 
 class Batch(NamedTuple):
-    """Examples with their weights. A row of weight 0 is padding: it changes no loss and no gradient."""
+    """Examples with their weights, which sum to 1. A row of weight 0 is padding: it changes no loss and no gradient."""
 
-    x: Float[Array, "rows features"]
-    y: Int[Array, " rows"]
+    x: Float[Array, "rows *features"]
+    y: Labels
     weights: Float[Array, " rows"]
+
+    @classmethod
+    def of(cls, x: Array, y: Array) -> "Batch":
+        """Examples that all count equally."""
+        return cls(x, y, jnp.full(len(y), 1 / len(y)))
 
 
 def output_count(classes: int) -> int:
     return 1 if classes == 2 else classes
 
 
-def targets(y: Int[Array, " rows"], outputs: int, dtype: jnp.dtype) -> Float[Array, "rows outputs"]:
-    """The label itself for one output, and its one-hot row for several."""
-    return y[:, None].astype(dtype) if outputs == 1 else jax.nn.one_hot(y, outputs, dtype=dtype)
+def targets(labels: Labels, like: Logits, axis: int = -1) -> Logits:
+    """What the outputs should be: the label itself for one output, and its one-hot row for several."""
+    outputs = like.shape[axis]
+    if outputs == 1:
+        return jnp.expand_dims(labels, axis).astype(like.dtype)
+    return jax.nn.one_hot(labels, outputs, dtype=like.dtype, axis=axis)
 
 
-def binary_cross_entropy(score: Float[Array, "*shape"], target: Float[Array, "*shape"]) -> Array:
-    """−y log σ(s) − (1 − y) log(1 − σ(s)), as log(1 + eˢ) − y·s so that it never takes the log of 0."""
-    return jax.nn.softplus(score) - target * score
+def output(logits: Logits, axis: int = -1) -> Logits:
+    """σ(s) for one output, and softmax(s) for several."""
+    return jax.nn.sigmoid(logits) if logits.shape[axis] == 1 else jax.nn.softmax(logits, axis)
 
 
-def softmax_cross_entropy(scores: Array, target: Array, axis: int = -1) -> Array:
-    """−Σ yᵢ log softmax(s)ᵢ over the class axis."""
-    return -jnp.sum(target * jax.nn.log_softmax(scores, axis), axis)
+def class_probabilities(logits: Logits, axis: int = -1) -> Float[Array, "rows classes"]:
+    """A probability for every class, even where two share one logit.
+
+    >>> class_probabilities(jnp.zeros((1, 1)))
+    Array([[0.5, 0.5]], dtype=float32)
+    """
+    if logits.shape[axis] == 1:
+        return jax.nn.sigmoid(jnp.concatenate([-logits, logits], axis))
+    return jax.nn.softmax(logits, axis)
 
 
-def cross_entropy(scores: Array, target: Array, axis: int = -1) -> Array:
-    """Binary cross-entropy for one output along `axis`, softmax cross-entropy for several."""
-    if scores.shape[axis] == 1:
-        return binary_cross_entropy(scores, target).squeeze(axis)
-    return softmax_cross_entropy(scores, target, axis)
+def cross_entropy(logits: Logits, labels: Labels, axis: int = -1) -> Float[Array, " rows"]:
+    """−log of the probability given to the true class. `axis` is that of the outputs.
+
+    For one logit s that is log(1 + eˢ) − y·s, and for several −Σ yᵢ log softmax(s)ᵢ. Neither takes the log of 0.
+    Its gradient is output − target:
+
+    >>> mean_loss = lambda logits: cross_entropy(logits, jnp.array([1])).mean()
+    >>> jax.jit(jax.grad(mean_loss))(jnp.zeros((1, 4)))
+    Array([[ 0.25, -0.75,  0.25,  0.25]], dtype=float32)
+    """
+    target = targets(labels, logits, axis)
+    if logits.shape[axis] == 1:
+        return jnp.sum(jax.nn.softplus(logits) - target * logits, axis)
+    return -jnp.sum(target * jax.nn.log_softmax(logits, axis), axis)
 
 
-def squared_error(output: Float[Array, "*rows outputs"], target: Array) -> Float[Array, "*rows"]:
-    """Σ (oᵢ − yᵢ)². Through a sigmoid it is not convex, which is why training uses cross-entropy."""
-    return jnp.sum((output - target) ** 2, axis=-1)
+def squared_error(logits: Logits, labels: Labels, axis: int = -1) -> Float[Array, " rows"]:
+    """Σ (σ(sᵢ) − yᵢ)², with a logistic unit for each output, as in R's nnet. It is not convex, even in the logits.
+
+    >>> three_seeds = jnp.zeros((3, 1, 2))
+    >>> jax.vmap(squared_error, in_axes=(0, None))(three_seeds, jnp.array([1])).ravel()
+    Array([0.5, 0.5, 0.5], dtype=float32)
+    """
+    return jnp.sum((jax.nn.sigmoid(logits) - targets(labels, logits, axis)) ** 2, axis)
+
+
+def probabilities_under(loss: Loss, logits: Logits, axis: int = -1) -> Float[Array, "rows classes"]:
+    """Squared error trains each output to be a probability by itself, so those are only scaled to sum to 1."""
+    if loss is squared_error and logits.shape[axis] > 1:
+        logits = jax.nn.log_sigmoid(logits)
+    return class_probabilities(logits, axis)
 
 
 def l2_penalty(kernels: Iterable[Array]) -> Float[Array, ""]:
@@ -55,13 +95,4 @@ def l2_penalty(kernels: Iterable[Array]) -> Float[Array, ""]:
     return jnp.asarray(sum(jnp.sum(kernel**2) for kernel in kernels)) / 2
 
 
-def output(scores: Array, axis: int = -1) -> Array:
-    """σ(s) for one output along `axis`, softmax(s) for several."""
-    return jax.nn.sigmoid(scores) if scores.shape[axis] == 1 else jax.nn.softmax(scores, axis)
-
-
-def class_probabilities(scores: Array, axis: int = -1) -> Array:
-    """A probability for every class, two-class problems included."""
-    if scores.shape[axis] == 1:
-        return jax.nn.sigmoid(jnp.concatenate([-scores, scores], axis))
-    return jax.nn.softmax(scores, axis)
+LOSSES = {"cross_entropy": cross_entropy, "squared_error": squared_error}

@@ -14,16 +14,15 @@ def _mix(value: UInt32[Array, " n"]) -> UInt32[Array, " n"]:
     return value ^ (value >> 16)
 
 
-def secrets_of(key: PRNGKeyArray) -> UInt32[Array, " rounds"]:
-    """A word for each round. They are hashed from the key, because JAX's generator is slow to compile."""
+def _round_keys(key: PRNGKeyArray, epoch: Int[Array, ""]) -> UInt32[Array, " rounds"]:
+    """A word for each round of the cipher. They are hashed, because JAX's generator is slow to compile."""
     words = jax.random.key_data(key)
-    return _mix(_mix(jnp.arange(ROUNDS, dtype=jnp.uint32) + _mix(words[0] + 1)) ^ _mix(words[-1] + 1))
+    of_seed = _mix(_mix(jnp.arange(ROUNDS, dtype=jnp.uint32) + _mix(words[0] + 1)) ^ _mix(words[-1] + 1))
+    return _mix(of_seed + _mix(epoch.astype(jnp.uint32)))
 
 
-def shuffled(
-    secrets: UInt32[Array, " rounds"], epoch: Int[Array, ""], rows: Int[Array, ""], length: int
-) -> Int[Array, " length"]:
-    """The epoch's permutation of 0..rows−1, followed by filler up to `length`.
+def shuffled(key: PRNGKeyArray, epoch: Int[Array, ""], rows: Int[Array, ""], length: int) -> Int[Array, " length"]:
+    """The epoch's permutation of 0..rows−1, repeated up to `length`.
 
     `jax.random.permutation` sorts, which on a CPU can cost as much as the epoch it shuffles, and it needs
     `rows` at compile time, so that no two folds could share a program. This is a Feistel cipher instead:
@@ -31,12 +30,12 @@ def shuffled(
     """
     count = rows.astype(jnp.uint32)
     side = jnp.sqrt(rows.astype(jnp.float32)).astype(jnp.uint32) + 1
-    secrets = _mix(secrets + _mix(epoch.astype(jnp.uint32)))
+    round_keys = _round_keys(key, epoch)
 
     def encipher(cells: UInt32[Array, " length"]) -> UInt32[Array, " length"]:
         def one_round(index: int, halves: tuple[Array, Array]) -> tuple[Array, Array]:
             left, right = halves
-            total = left + ((_mix(right ^ secrets[index]) >> 16) * side >> 16)
+            total = left + ((_mix(right ^ round_keys[index]) >> 16) * side >> 16)
             return right, jnp.where(total < side, total, total - side)
 
         left, right = jax.lax.fori_loop(0, ROUNDS, one_round, jnp.divmod(cells, side))
@@ -47,5 +46,5 @@ def shuffled(
         return cells, cells >= count
 
     positions = jnp.arange(length, dtype=jnp.uint32)
-    start = jnp.where(positions < count, positions, 0), jnp.ones(length, bool)
+    start = positions % count, jnp.ones(length, bool)
     return jax.lax.while_loop(lambda carry: carry[1].any(), walk, start)[0].astype(jnp.int32)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,30 +11,21 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, Num
 
-from jclf.data import limits
 from jclf.data.arrays import as_frame, conform_array, conform_table, read_array, with_ranges
-from jclf.data.cells import read_cells
-from jclf.data.columns import SourceColumn, read_values
-from jclf.data.encoding import encoded_width
-from jclf.data.features import Overrides, read_features
-from jclf.data.labels import (
+from jclf.data.oddities import notes_on_new_rows, notes_on_training_rows
+from jclf.data.schema import Schema
+from jclf.data.tables.features import Overrides
+from jclf.data.tables.labelled import Labelled, read_labelled
+from jclf.data.tables.labels import (
     BLANK_LABEL,
     as_vector,
-    check_labels,
+    code_labels,
     code_values,
-    declared_order,
-    in_declared_order,
-    literal_words,
-    looks_continuous,
-    looks_like_counts,
     match_labels,
-    read_groups,
     read_labels,
     unite_classes,
 )
-from jclf.data.oddities import notes_on_new_rows, notes_on_training_rows
-from jclf.data.schema import Reading, Schema
-from jclf.data.table import Table, counted, listing, suggestion
+from jclf.data.tables.table import Table, counted, listing, suggestion
 from jclf.errors import InputError
 
 
@@ -95,12 +85,12 @@ class Dataset:
         if isinstance(x, pd.Series):
             x = x.to_frame()
         if isinstance(x, pd.DataFrame):
-            self._read_table(Table.from_frame(x, name), y, groups, weights, Overrides())
+            self._take(read_labelled(Table.from_frame(x, name), y, groups, weights, Overrides()))
         else:
             self.x, schema = read_array(x, name)
             self.schema = with_ranges(schema, self.x)
             self.row_names, self.left_out, self.timelines = np.arange(len(self.x)), {}, {}
-            self._read_labels(y, len(self.x))
+            self.classes, self.y = code_labels(y, len(self.x), name)
             self._read_groups_and_weights(groups, weights)
         if test is not None:
             vars(self).update(vars(self.with_test(test)))
@@ -110,7 +100,7 @@ class Dataset:
         """Interpret a table. With no target named, it is the last column."""
         data = cls.__new__(cls)
         data.name = table.source
-        data._read_table(table, None if target is None else str(target), groups, None, overrides)
+        data._take(read_labelled(table, None if target is None else str(target), groups, None, overrides))
         return data
 
     @property
@@ -249,78 +239,13 @@ class Dataset:
             return x, notes
         return conform_array(schema, self.x.reshape(len(self), *self.schema.image_shape or [-1]), self.name)
 
-    def _read_table(self, table: Table, y: Any, groups: Any, weights: Any, overrides: Overrides) -> None:
-        source_rows = len(table.frame)
-        if table.frame.empty:
-            raise InputError(f"{self.name} has no {'columns' if source_rows else 'rows'}.")
-        if source_rows == 1:
-            raise InputError(f"{self.name} has one row or only a header. It needs rows of at least two classes.")
-        limits.check_cells(source_rows, len(table.names), self.name)
-        overrides = overrides.resolve(table)
-        notes = list(table.notes)
-        reserved = [table.find(name) for name in (groups, weights) if isinstance(name, str)]
-        if y is None:
-            y = _last_column(table, [*reserved, *overrides.drop])
-            notes.append(f"The target is the last column, {y!r}. To choose another, pass --target.")
-
-        target, kept = None, np.arange(source_rows)
-        if isinstance(y, str):
-            target = table.find(y)
-            if target in reserved:
-                raise InputError(f"{self.name}: {target!r} cannot be both the target and groups or weights.")
-            exact, declared = target in overrides.categorical, declared_order(table.frame[target])
-            literal = literal_words(read_cells(table.frame[target])) if exact or declared else ()
-            labels, remarks = read_labels(table, target, exact=exact, literal=literal)
-            kept = np.flatnonzero(~pd.isna(labels))
-            if not kept.size:
-                raise InputError(f"{self.name}: the target {target!r} is empty. Choose another with --target.")
-            if unlabelled := source_rows - len(kept):
-                notes.append(f"Left out {counted(unlabelled, 'row')} with no label in {target!r}.")
-                table = table.take(kept)
-            notes += remarks
-            self.classes, self.y = in_declared_order(*code_values(labels[kept], target, self.name), declared)
-            if not exact:
-                _refuse_measurements(table, target, self.classes, self.y)
-            check_labels(self.classes, self.y, f"{self.name}, column {target!r}", remarks)
-        else:
-            self._read_labels(y, source_rows)
-
-        if isinstance(groups, str):
-            groups = read_groups(table, table.find(groups))
-        elif groups is not None:
-            groups = as_vector(groups, "groups", source_rows, self.name)[kept]
-        if isinstance(weights, str):
-            weights, _ = read_values(SourceColumn(table, table.find(weights)), Reading())
-        elif weights is not None:
-            weights = as_vector(weights, "weights", source_rows, self.name)[kept]
-        self._read_groups_and_weights(groups, weights)
-
-        unused = {target, *reserved, *overrides.drop}
-        features = read_features(table, [n for n in table.names if n not in unused], overrides, self.y)
-        if not features.columns:
-            raise InputError(" ".join([f"{self.name} has no feature column to learn from.", *features.notes]))
-        schema = Schema(tuple(features.columns), source_columns=tuple(table.names), named=table.named)
-        text_labels = tuple(self.classes.tolist()) if self.classes.dtype.kind == "U" else ()
-        self.schema = replace(schema, target=target, text_labels=text_labels, separator=table.separator)
-        widest = max(features.columns, key=lambda column: len(column.levels or ()))
-        advice = f" {widest.name!r} alone has {len(widest.levels):,} categories." if widest.levels else ""
-        way_out = f"Use fewer rows, or leave columns out with --drop.{advice}"
-        limits.check_cells(len(kept), encoded_width(self.schema), self.name, way_out)
-        self.x = np.column_stack(features.values)
-        self.row_names, self.left_out = table.frame.index.to_numpy(), features.left_out
-        self.timelines = features.timelines
-        oddities = notes_on_training_rows(self.schema, self.x, self.row_names, table.row_word)
-        self.notes = (*notes, *features.notes, *oddities)
-
-    def _read_labels(self, y: Any, rows: int) -> None:
-        coded = code_values(as_vector(y, "y", rows, self.name), "y", self.name)
-        self.classes, self.y = in_declared_order(*coded, declared_order(y))
-        if self.classes.dtype.kind != "U" and looks_continuous(self.classes, self.y):
-            raise InputError(
-                f"{self.name}: y looks continuous, with {len(self.classes):,} different values in "
-                f"{len(self):,} rows. Bin it into classes or, if these are classes, pass them as strings."
-            )
-        check_labels(self.classes, self.y, self.name)
+    def _take(self, read: Labelled) -> None:
+        self.schema, self.x = read.schema, np.column_stack(read.features.values)
+        self.classes, self.y = read.target.classes, read.target.y
+        self.row_names = read.table.frame.index.to_numpy()
+        self.left_out, self.timelines = read.features.left_out, read.features.timelines
+        self.notes = (*read.notes, *notes_on_training_rows(self.schema, self.x, self.row_names, read.table.row_word))
+        self._read_groups_and_weights(read.groups, read.weights)
 
     def _read_groups_and_weights(self, groups: Any, weights: Any) -> None:
         if groups is not None:
@@ -337,22 +262,3 @@ class Dataset:
                 )
             if not self.weights.any():
                 raise InputError(f"{self.name}: all the weights are zero. At least one must be positive.")
-
-
-def _last_column(table: Table, excluded: list[str]) -> str:
-    candidates = (name for name in reversed(table.names) if name not in excluded)
-    return next((name for name in candidates if len(read_cells(table.frame[name]).texts)), table.names[-1])
-
-
-def _refuse_measurements(table: Table, target: str, classes: np.ndarray, y: np.ndarray) -> None:
-    if not (looks_continuous(classes, y) or looks_like_counts(classes, y)):
-        return
-    most = min(30, len(y) // 2)
-    likely = [n for n in table.names if n != target and 2 <= len(read_cells(table.frame[n]).texts) <= most]
-    raise InputError(
-        f"{table.source}: the target {target!r} looks "
-        f"{'like an id or free text' if classes.dtype.kind == 'U' else 'continuous'}, with {len(classes):,} "
-        f"different values in {len(y):,} rows. "
-        + (f"Likely targets: {listing(likely)}. Choose one with --target. " if likely else "")
-        + "If its values really are classes, name it in --categorical (categorical= in Python)."
-    )

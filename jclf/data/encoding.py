@@ -59,13 +59,11 @@ def fit_encoding(schema: Schema, x_train: Num[np.ndarray, "rows columns"], robus
     If `robust`, wild cells count as blanks, and a numeric column gets an indicator of its blanks.
     """
     bounds = tuple(_fences(schema, x_train)) if robust and has_measurements(schema) else ()
-    x_train = _without_wild_cells(bounds, x_train)
+    x_train = _without_wild_cells(np, bounds, x_train)
     from_array = not schema.source_columns and all(column.levels is None for column in schema.columns)
     if from_array and not _has_blanks(x_train):
         # Arrays and images may not have blanks later either, so they are spared a median per pixel.
-        width = schema.width
-        names = [column.name for column in schema.columns] or [f"pixel{i}" for i in range(width)]
-        return Encoding(tuple(names), tuple(range(width)), (None,) * width, (0.0,) * width)
+        return replace(unchanged(schema), medians=(0.0,) * schema.width)
 
     entries: list[tuple[str, int, int | None, float]] = []
     implied = []
@@ -83,20 +81,26 @@ def fit_encoding(schema: Schema, x_train: Num[np.ndarray, "rows columns"], robus
     return replace(Encoding(*zip(*entries, strict=True)), fences=bounds, implied=tuple(implied))
 
 
+def unchanged(schema: Schema) -> Encoding:
+    """The encoding that leaves rows as they are, blanks included."""
+    names = [column.name for column in schema.columns] or [f"pixel{i}" for i in range(schema.width)]
+    return Encoding(tuple(names), tuple(range(schema.width)), (None,) * schema.width, (np.nan,) * schema.width)
+
+
 def encode(encoding: Encoding, x: Num[np.ndarray, "rows columns"]) -> Num[np.ndarray, "rows encoded"]:
     """Apply an encoding. Where there is nothing to do, the result is `x` itself."""
-    x = _without_wild_cells(encoding.fences, x)
-    if not encoding.indicator.any():
-        if not _has_blanks(x):
-            return x
-        return np.where(np.isnan(x), np.asarray(encoding.medians, dtype=x.dtype), x)
+    if not (encoding.fences or encoding.indicator.any() or _has_blanks(x)):
+        return x
+    return encode_with(np, encoding, x if x.dtype.kind == "f" else x.astype(np.float64))
 
-    encoded = x.take(encoding.sources, axis=1).astype(np.float64, copy=False)
-    blank = np.isnan(encoded)
-    levels = np.array([level or 0 for level in encoding.levels])
-    np.copyto(encoded, np.where(levels == BLANK, blank, encoded == levels), where=encoding.indicator)
-    np.copyto(encoded, encoding.medians, where=blank & ~encoding.indicator)
-    return encoded
+
+def encode_with(xp: Any, encoding: Encoding, x: Any) -> Any:
+    """As `encode`, in the array library `xp`: NumPy, or `jax.numpy` for rows that are being traced."""
+    x = _without_wild_cells(xp, encoding.fences, x)[:, np.array(encoding.sources)]
+    blank, medians = xp.isnan(x), np.array([encoding.medians], dtype=x.dtype)
+    levels = np.array([[level or 0 for level in encoding.levels]])
+    indicated = xp.where(levels == BLANK, blank, x == levels)
+    return xp.where(encoding.indicator[None, :], indicated, xp.where(blank, medians, x))
 
 
 def encoded_width(schema: Schema) -> int:
@@ -111,13 +115,13 @@ def _fences(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Iterator[tupl
             yield source, low, high
 
 
-def _without_wild_cells(bounds: tuple, x: Num[np.ndarray, "rows columns"]) -> Num[np.ndarray, "rows columns"]:
-    if bounds:
-        x = x.astype(np.float64)
+def _without_wild_cells(xp: Any, bounds: tuple, x: Any) -> Any:
+    if not bounds:
+        return x
+    lows, highs = np.full((1, x.shape[1]), -np.inf), np.full((1, x.shape[1]), np.inf)
     for source, low, high in bounds:
-        values = x[:, source]
-        values[(values < (-np.inf if low is None else low)) | (values > (np.inf if high is None else high))] = np.nan
-    return x
+        lows[0, source], highs[0, source] = -np.inf if low is None else low, np.inf if high is None else high
+    return xp.where((x < lows) | (x > highs), np.nan, x)
 
 
 def _has_blanks(x: Num[np.ndarray, "rows columns"]) -> bool:

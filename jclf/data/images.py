@@ -15,7 +15,7 @@ from jaxtyping import Real
 
 from jclf.data import limits
 from jclf.data.files import reading
-from jclf.data.table import counted, listing
+from jclf.data.tables.table import counted, listing
 from jclf.errors import InputError
 
 if TYPE_CHECKING:

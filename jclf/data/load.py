@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jclf.data.builtin import is_built_in, load_built_in
+from jclf.data.builtin.named import is_built_in, load_built_in
 from jclf.data.dataset import Dataset
-from jclf.data.features import Overrides
 from jclf.data.images import find_images, read_images
-from jclf.data.labels import check_labels, code_values
 from jclf.data.queries import read_queries
 from jclf.data.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
-from jclf.data.table import counted, listing
+from jclf.data.tables.features import Overrides
+from jclf.data.tables.labels import check_labels, code_values
+from jclf.data.tables.table import counted, listing
 from jclf.errors import InputError
 
 _SPLIT_FOLDERS = {"train", "test", "val", "valid", "validation"}

@@ -13,13 +13,13 @@ import pandas as pd
 from jaxtyping import Num
 
 from jclf.data.arrays import conform_array, conform_table
-from jclf.data.builtin import is_built_in, load_built_in
+from jclf.data.builtin.named import is_built_in, load_built_in
 from jclf.data.dataset import Dataset
 from jclf.data.images import ImageFiles, find_images, read_images
-from jclf.data.labels import as_vector, read_groups, read_labels
 from jclf.data.schema import Schema
 from jclf.data.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
-from jclf.data.table import match_name
+from jclf.data.tables.labels import as_vector, read_groups, read_labels
+from jclf.data.tables.table import match_name
 from jclf.errors import InputError
 
 

@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 
 from jclf.data import images, limits
-from jclf.data.builtin import BUILT_IN
+from jclf.data.builtin.named import BUILT_IN
 from jclf.data.files import read_idx, read_npz, reading
-from jclf.data.grid import read_text, read_workbook
-from jclf.data.layout import find_table
-from jclf.data.table import Table, listing, match_name, suggestion
+from jclf.data.tables.layout import find_table
+from jclf.data.tables.sheet import read_text, read_workbook
+from jclf.data.tables.table import Table, listing, match_name, suggestion
 from jclf.errors import InputError
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}

@@ -21,9 +21,9 @@ from jclf.data.copies import (
     repeats_are_natural,
 )
 from jclf.data.dataset import Dataset
-from jclf.data.ids import named_as_subject
 from jclf.data.order import Order, find_order
 from jclf.data.synthetic import made_up_rows
+from jclf.data.tables.ids import named_as_subject
 
 BLOCKS = 10
 FEWEST_UNITS = 5

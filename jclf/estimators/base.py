@@ -18,7 +18,7 @@ from jclf.data.dataset import Dataset
 from jclf.data.limits import check_cells
 from jclf.data.schema import Column
 from jclf.models.candidate import Candidate
-from jclf.selection.model import Model, fit
+from jclf.models.model import Model, fit
 
 ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32, np.uint8]}
 

@@ -1,4 +1,4 @@
-"""What every model has in common, and `grid`."""
+"""What every model has in common."""
 
 import dataclasses
 import itertools
@@ -11,18 +11,21 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
+import pandas as pd
 from jax.sharding import Mesh
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jclf.core.devices import local_mesh
-from jclf.core.training import Progress, State
 from jclf.errors import InputError
 from jclf.models.examples import Encoded, Examples, Shape
+from jclf.models.identity import fingerprint, in_a_library
 from jclf.models.scaling import SCALES
+from jclf.models.settings import as_json, is_count, show
 
 Params = dict[str, np.ndarray]
 Probabilities = Float[np.ndarray, "rows classes"]
 Labels = Int[np.ndarray, " rows"]
+CURVES = ("epoch", "train_loss", "validation_loss", "held_out_error")
 FAILED = ("diverged", "collapsed")
 
 
@@ -32,14 +35,21 @@ class History(NamedTuple):
     status: str = "converged"
     """converged, out_of_steps, diverged, collapsed or separable."""
     epochs: int = 0
-    curves: Float[np.ndarray, "points 3"] = np.empty((0, 3), np.float32)
-    """Epoch, training loss, and validation loss (NaN without early stopping)."""
+    curves: Float[np.ndarray, "points 4"] = np.empty((0, 4), np.float32)
+    """The columns of `CURVES`. Those that were not measured are NaN, or may be left off."""
 
-    def thinned(self, points: int = 1_000) -> "History":
+    def for_record(self, points: int = 1_000) -> "History":
         """With every n-th epoch and the last. A sweep keeps so many runs that it cannot afford them all."""
         stride = max(1, math.ceil(len(self.curves) / points))
         kept = np.minimum(np.arange(stride, len(self.curves) + stride, stride), len(self.curves)) - 1
-        return self._replace(curves=self.curves[kept])
+        curves = np.full((len(kept), len(CURVES)), np.nan, np.float32)
+        curves[:, : self.curves.shape[1]] = self.curves[kept]
+        return self._replace(curves=curves)
+
+    def frame(self) -> pd.DataFrame:
+        """The curves by epoch. There is a held-out error only if it was asked for."""
+        frame = pd.DataFrame(self.curves, columns=CURVES[: self.curves.shape[1]]).astype({"epoch": int})
+        return frame.set_index("epoch").iloc[:, : 2 if np.isnan(self.curves[:, 3:]).all() else 3]
 
 
 class Fit(NamedTuple):
@@ -68,11 +78,15 @@ class Context(NamedTuple):
 
 
 class Job(NamedTuple):
+    """What a bundle of candidates is trained on, and asked about."""
+
     train: Examples
     queries: Encoded
-    query_capacity: int
+    truth: Labels
+    """The queries' labels, only for scoring them after each epoch."""
     seeds: Sequence[int]
     score_train: bool
+    score_epochs: bool
     context: Context
 
 
@@ -90,6 +104,9 @@ class Candidate(ABC):
 
     uses_seed: ClassVar[bool] = False
     always_shown: ClassVar[tuple[str, ...]] = ()
+    can_be_saved: ClassVar[bool] = True
+    code_to_predict: ClassVar[str | None] = None
+    """The setting that, if it is code, `load_model` must be given again."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -120,6 +137,14 @@ class Candidate(ABC):
         probabilities = self.probabilities(params, x)
         return probabilities.argmax(axis=1), probabilities
 
+    def apply(self, params: Params, x: Float[Array, "rows features"]) -> Float[Array, "rows classes"]:
+        """`probabilities` as a pure JAX function."""
+        raise InputError(f"Only logistic regression and networks can be differentiated, and this model is {self}.")
+
+    def has_tiny_steps(self, shape: Shape) -> bool:
+        """Whether its seeds should share a `vmap` even on a CPU."""
+        return False
+
     def resolved(self, shape: Shape) -> Self:
         """These settings with every default filled in for data of this shape."""
         return self
@@ -129,7 +154,7 @@ class Candidate(ABC):
         """What is done about blanks and wild cells before training.
 
         "plain" fills blanks with medians. "robust" also takes wild cells as blank, and adds indicators of the
-        blanks. "complete rows" leaves out the training rows that have a blank.
+        blanks. "complete rows" leaves out the training rows that have a blank. "raw" does nothing at all.
         """
         return "robust" if self.scale == "auto" else "plain"
 
@@ -155,23 +180,42 @@ class Candidate(ABC):
             yield candidate, seed, Outcome(history, on_train, *candidate.predict(params, job.queries))
 
     @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+    @property
     def settings(self) -> dict[str, Any]:
-        """Every setting, the model's own before the common ones."""
-        names = [field.name for field in dataclasses.fields(self)]
-        return {name: getattr(self, name) for name in names[2:] + names[:2]}
+        """Every setting, the model's own before those that all models have."""
+        common = [field.name for field in dataclasses.fields(Candidate)]
+        own = [field.name for field in dataclasses.fields(self) if field.name not in common]
+        return {name: getattr(self, name) for name in (*own, *common)}
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """The settings that get a column in the table of runs."""
+        return self.settings
+
+    @property
+    def setting_names(self) -> list[str]:
+        """The settings that a grid may vary."""
+        return list(self.described)
+
+    def with_settings(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": type(self).__name__, "settings": self.settings}
+        """Its identity. For a kind of model that a user wrote, that includes the code of its class."""
+        saved = {"kind": type(self).__name__, "settings": {name: as_json(v) for name, v in self.settings.items()}}
+        return saved if in_a_library(type(self).__module__) else saved | {"code": fingerprint(type(self))}
 
     def __repr__(self) -> str:
         """The label in results: the kind of model, and the settings that are not at their defaults."""
+        return f"{type(self).__name__}({', '.join(self._changed_settings())})"
+
+    def _changed_settings(self) -> list[str]:
         defaults = {field.name: field.default for field in dataclasses.fields(self)}
-        shown = (
-            f"{name}={show(value)}"
-            for name, value in self.settings.items()
-            if name in self.always_shown or value != defaults[name]
-        )
-        return f"{type(self).__name__}({', '.join(shown)})"
+        changed = {name: v for name, v in self.settings.items() if name in self.always_shown or v != defaults[name]}
+        return [f"{name}={show(value)}" for name, value in changed.items()]
 
     def _require_choice(self, name: str, choices: Sequence[Any]) -> None:
         if (value := getattr(self, name)) not in choices:
@@ -182,29 +226,15 @@ class Candidate(ABC):
         if not (is_count(value) or (optional and value is None)):
             raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
-    def _require_number(self, name: str, interval: str, optional: bool = False) -> None:
-        """`interval` is written like "(0, 1]"."""
+    def _require_number(
+        self, name: str, *, above: float = -math.inf, at_least: float = -math.inf, below: float = math.inf
+    ) -> None:
         value = getattr(self, name)
-        if optional and value is None:
-            return
-        low, high = map(float, interval[1:-1].split(","))
-        closed_ends = [end for end, mark in ((low, interval[0]), (high, interval[-1])) if mark in "[]"]
-        if not (isinstance(value, numbers.Real) and (low < float(value) < high or value in closed_ends)):
-            raise InputError(f"{name} must be a number in {interval}, not {value!r}.")
+        if not (isinstance(value, numbers.Real) and above < float(value) < below and float(value) >= at_least):
+            lower = f"above {above:g}" if above > at_least else f"of at least {at_least:g}"
+            upper = f" and under {below:g}" if below < math.inf else ""
+            raise InputError(f"{name} must be a number {lower}{upper}, not {value!r}.")
         object.__setattr__(self, name, float(value))
-
-
-def is_count(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 1
-
-
-def show(value: Any) -> str:
-    """A setting as it reads in a label."""
-    if isinstance(value, float):
-        return np.format_float_positional(value, trim="-") if 1e-4 <= value < 1e6 else f"{value:.12g}"
-    if isinstance(value, tuple) and all(isinstance(pair, tuple) for pair in value):  # class weights
-        return "{" + ", ".join(f"{label}: {show(weight)}" for label, weight in value) + "}"
-    return getattr(value, "__name__", "custom").strip("<>") if callable(value) else str(value)
 
 
 def grouped(candidates: Iterable[Any], key: Callable[[Any], Any]) -> list[list[Any]]:
@@ -212,41 +242,3 @@ def grouped(candidates: Iterable[Any], key: Callable[[Any], Any]) -> list[list[A
     for candidate in candidates:
         groups.setdefault(key(candidate), []).append(candidate)
     return list(groups.values())
-
-
-def history_of(state: State, seed: int, member: int, validated: bool = False) -> History:
-    """Read one member's history from a finished `State` that is on the host."""
-    status = {Progress.RUNNING: "out_of_steps", Progress.CONVERGED: "converged", Progress.DIVERGED: "diverged"}
-    ran = int(state.epochs[seed, member])
-    curves = np.column_stack([np.arange(ran) + 1, state.curves[seed, :ran, :, member]]).astype(np.float32)
-    if not validated:
-        curves[:, 2] = np.nan
-    return History(status[Progress(int(state.progress[seed, member]))], ran, curves)
-
-
-MAX_GRID = 20_000
-
-
-def grid(model: type[Candidate] | Candidate, **settings: Any) -> list[Candidate]:
-    """A candidate for every combination of settings.
-
-    A list, tuple, range or array gives the values to try, and anything else is held fixed. One network with
-    two hidden layers is therefore `hidden=[(10, 5)]`.
-
-    >>> grid(KNN, k=[1, 5], weights="distance")
-    [KNN(k=1, weights=distance), KNN(k=5, weights=distance)]
-    """
-    names = [field.name for field in dataclasses.fields(model)]
-    choices: dict[str, Any] = {}
-    for name, values in settings.items():
-        if name not in names:
-            kind = (model if isinstance(model, type) else type(model)).__name__
-            raise InputError(f"{kind} has no setting {name!r}. It has: {', '.join(names)}.")
-        several = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-        choices[name] = (values if isinstance(values, range) else list(values)) if several else [values]
-        if not choices[name]:
-            raise InputError(f"No values were given for {name}.")
-    if (size := math.prod(map(len, choices.values()))) > MAX_GRID:
-        raise InputError(f"The grid has {size:,} candidates, and the limit is {MAX_GRID:,}. Use coarser steps.")
-    combinations = (dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values()))
-    return [model(**c) if isinstance(model, type) else dataclasses.replace(model, **c) for c in combinations]

@@ -2,16 +2,15 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int, Real
 
-from jclf.core.losses import Batch
 from jclf.data.copies import Codes, by_first_appearance
 from jclf.data.dataset import Dataset
-from jclf.data.encoding import encode, encoded_width, fit_encoding
+from jclf.data.encoding import encode, encoded_width, fit_encoding, unchanged
 from jclf.data.units import units_of
 from jclf.errors import InputError
 
@@ -27,10 +26,11 @@ class Shape(NamedTuple):
     features: int
     """The most encoded columns that any split can have."""
     classes: int
+    image: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, data: Dataset) -> "Shape":
-        return cls(len(data.counted_rows), encoded_width(data.schema), len(data.classes))
+        return cls(len(data.counted_rows), encoded_width(data.schema), len(data.classes), data.schema.image_shape)
 
 
 class Examples:
@@ -55,14 +55,18 @@ class Examples:
                 self.rows = complete
         whole = np.array_equal(self.rows, np.arange(len(data)))
         self.data = data if whole else data.subset(self.rows)
-        self.encoding = fit_encoding(data.schema, self.data.x, robust=preparation == "robust")
+        self.encoding = (
+            unchanged(data.schema)
+            if preparation == "raw"
+            else fit_encoding(data.schema, self.data.x, robust=preparation == "robust")
+        )
         self.x, self.y = encode(self.encoding, self.data.x), self.data.y
         shape = Shape.of(data)
         self.shape = shape._replace(features=max(shape.features, self.x.shape[1]))  # wild cells add indicators
         self.capacity = max(capacity, len(self.rows))
         self._all_data = data
-        self._lock = threading.RLock()
-        self._memo: dict[Hashable, Any] = {}
+        self.lock = threading.RLock()
+        self.shared: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
         return len(self.y)
@@ -71,13 +75,6 @@ class Examples:
     def units(self) -> Codes:
         """Equal for the rows that a validation split must keep together."""
         return by_first_appearance(units_of(self._all_data).codes[self.rows])
-
-    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Share a costly array between the jobs that train on these rows."""
-        with self._lock:
-            if key not in self._memo:
-                self._memo[key] = compute()
-            return self._memo[key]
 
     def weights(self, class_weight: ClassWeight) -> Float[np.ndarray, " rows"]:
         """Each row's own weight times its class's. "balanced" gives every class the same total."""
@@ -93,8 +90,14 @@ class Examples:
         return weights * np.array([given.get(label, 1.0) for label in labels])[self.y]
 
 
-def padded_batch(x: Float[np.ndarray, "capacity features"], y: np.ndarray, weights: np.ndarray) -> Batch:
-    """Labels and weights padded to the length of `x`, with the weights made to sum to 1."""
-    padding = (0, len(x) - len(y))
-    shares = np.pad(weights / weights.sum(), padding).astype(np.result_type(x, np.float32))
-    return Batch(x, np.pad(y, padding).astype(np.int32), shares)
+def once_per_split(function: Callable[..., T]) -> Callable[..., T]:
+    """Remember `function(train, ...)` with its `Examples`, so that the jobs on one split share a costly array."""
+
+    @wraps(function)
+    def shared(train: Examples, *arguments: Hashable) -> T:
+        with train.lock:
+            if (function, arguments) not in train.shared:
+                train.shared[function, arguments] = function(train, *arguments)
+            return train.shared[function, arguments]
+
+    return shared

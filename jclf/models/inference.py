@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from jclf.data.encoding import Encoding
 from jclf.data.schema import Schema
-from jclf.data.table import counted, listing
+from jclf.data.tables.table import counted, listing
 from jclf.errors import InputError
 from jclf.models.candidate import Params
 from jclf.models.scaling import Scaling
@@ -104,7 +104,7 @@ def _separating_terms(signed: Float[np.ndarray, "rows terms"]) -> Bool[np.ndarra
 
 def coefficients(params: Params, columns: Sequence[str]) -> pd.DataFrame:
     """In the user's units: a row per term, with the intercept last, and a column per output."""
-    convert = to_user_units(Scaling(params["centre"], params["stretch"]), params["terms"])
+    convert = to_user_units(Scaling.of(params), params["terms"])
     return pd.DataFrame(convert @ params["coefficients"], index=term_names(params["terms"], columns))
 
 
@@ -134,7 +134,7 @@ def summarise(params: Params, encoding: Encoding, schema: Schema, classes: np.nd
         )
         return Summary(pd.DataFrame(), deviance, null_deviance, problem)
 
-    convert = to_user_units(Scaling(params["centre"], params["stretch"]), params["terms"])
+    convert = to_user_units(Scaling.of(params), params["terms"])
     error = np.sqrt(np.diag(convert @ (convert @ params["covariance"]).T))
     low, high = estimate - ndtri(0.975) * error, estimate + ndtri(0.975) * error
     table = pd.DataFrame({"coefficient": estimate, "std_error": error, "z": estimate / error})

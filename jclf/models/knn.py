@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jclf.core.devices import local_mesh
-from jclf.core.search import Neighbours, search
-from jclf.core.votes import rows_taken, sorted_order, tally, voters_of
 from jclf.errors import InputError
+from jclf.fast.search import Neighbours, search
+from jclf.fast.votes import rows_taken, sorted_order, tally, voters_of
 from jclf.models.candidate import Candidate, Context, Fit, History, Job, Labels, Outcome, Params, Probabilities, grouped
 from jclf.models.examples import Encoded, Examples, Shape
 from jclf.models.scaling import fit_scaling

@@ -4,20 +4,25 @@ import math
 from dataclasses import dataclass
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jclf.core import logistic
 from jclf.core.devices import full_precision, host_float64
-from jclf.core.losses import Batch, output_count
-from jclf.core.solvers import LBFGS, Descent
+from jclf.core.learners import OptaxSolver, Solver
+from jclf.core.loop import Problem
+from jclf.core.losses import Batch, class_probabilities, output_count
+from jclf.core.stopping import Stopping
 from jclf.data.limits import check_cells
 from jclf.errors import InputError
+from jclf.fast.lbfgs import LBFGS
+from jclf.models.batches import padded_batch
 from jclf.models.candidate import Candidate, Context, Fit, History, Labels, Params, Probabilities
-from jclf.models.examples import Encoded, Examples, Shape, padded_batch
+from jclf.models.examples import Encoded, Examples, Shape
 from jclf.models.inference import diagnose
-from jclf.models.linear import train_one
 from jclf.models.scaling import Scaling, column_means, row_blocks, scaling_for
+from jclf.models.single import train_one
 from jclf.models.terms import design, terms_up_to
 
 NEWTON_SIZE = 400
@@ -50,10 +55,10 @@ class Logistic(Candidate):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_number("l2", "[0, inf)")
-        self._require_number("threshold", "(0, 1)")
-        self._require_number("learning_rate", "(0, inf)")
-        self._require_number("tolerance", "[0, inf)")
+        self._require_number("l2", at_least=0)
+        self._require_number("threshold", above=0, below=1)
+        self._require_number("learning_rate", above=0)
+        self._require_number("tolerance", at_least=0)
         self._require_count("degree")
         self._require_count("epochs")
         self._require_choice("solver", (None, "newton", "lbfgs", "gd"))
@@ -78,7 +83,7 @@ class Logistic(Candidate):
 
     def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
         solver, weights = self._solver(train.shape), train.weights(self.class_weight)
-        scaling = scaling_for(self.scale, train)
+        scaling = scaling_for(train, self.scale)
         if self.scale == "none" and solver != "gd":
             # A linear fit is the same after centring, as the intercept is free, but far better conditioned.
             scaling = scaling._replace(centre=column_means(train.x, weights))
@@ -105,7 +110,7 @@ class Logistic(Candidate):
         return Fit(params, history)
 
     def scores(self, params: Params, x: Encoded) -> Float[np.ndarray, "rows outputs"]:
-        scaling, terms, p = Scaling(params["centre"], params["stretch"]), params["terms"], params["coefficients"]
+        scaling, terms, p = Scaling.of(params), params["terms"], params["coefficients"]
         # einsum, unlike BLAS, gives a row the same bits whatever rows are beside it.
         by_output = np.ascontiguousarray(p.T)
         blocks = (design(x[rows], scaling, terms, np.float64) for rows in row_blocks(x))
@@ -116,6 +121,11 @@ class Logistic(Candidate):
         scores = np.pad(scores, ((0, 0), (int(scores.shape[1] == 1), 0)))  # σ(s) is the softmax of (0, s)
         with np.errstate(invalid="ignore"):  # a diverged fit is reported by its status
             return np.exp(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
+
+    def apply(self, params: Params, x: Float[Array, "rows features"]) -> Float[Array, "rows classes"]:
+        factors = jnp.pad(Scaling.of(params).traced(x), ((0, 0), (0, 1)), constant_values=1)
+        terms, p = factors[:, params["terms"]].prod(axis=2), params["coefficients"]
+        return class_probabilities(jnp.matmul(terms, p[:-1], precision="highest") + p[-1:])
 
     def predict(self, params: Params, x: Encoded) -> tuple[Labels, Probabilities]:
         labels, probabilities = super().predict(params, x)
@@ -142,15 +152,15 @@ class Logistic(Candidate):
     def _by_loop(
         self, start: np.ndarray, batch: Batch, penalty: float, rows: int, key: PRNGKeyArray, context: Context
     ) -> tuple[np.ndarray, History]:
-        common: dict = {"rows": rows, "epochs": self.epochs, "penalty": penalty}
+        solver: Solver
         if self.solver == "gd":
-            objective = logistic.Preconditioned(np.ones(len(start), np.float32))
-            common |= {"solver": Descent(), "learning_rate": self.learning_rate}
+            basis, stopping = np.ones(len(start), np.float32), Stopping.after()
+            solver = OptaxSolver.descent(self.learning_rate)
         else:
-            objective = logistic.Preconditioned(_whitening(batch, penalty))
-            common |= {"solver": LBFGS(), "tolerance": self.tolerance, "patience": 8}
-        theta, history = train_one(objective, start, batch, key, context, **common)
-        return np.asarray(objective.coefficients(theta)), history
+            basis, stopping, solver = _whitening(batch, penalty), Stopping.after(8, self.tolerance), LBFGS.of(start)
+        learner = logistic.Preconditioned(basis, np.float32(penalty))
+        theta, history = train_one(Problem(learner, solver, stopping, batch, rows), start, key, self.epochs, context)
+        return np.asarray(learner.coefficients(theta)), history
 
 
 def _whitening(batch: Batch, penalty: float) -> np.ndarray:

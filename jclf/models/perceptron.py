@@ -6,14 +6,17 @@ from typing import ClassVar
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
-from jclf.core.backprop import Layer
+from jclf.core.layers import Layer
+from jclf.core.learners import OptaxSolver
+from jclf.core.loop import Problem
 from jclf.core.losses import output_count
 from jclf.core.perceptron import Rosenblatt
-from jclf.core.solvers import Descent
+from jclf.core.stopping import Stopping
+from jclf.models.batches import padded_batch
 from jclf.models.candidate import Candidate, Context, Fit, Params, Probabilities
-from jclf.models.examples import Encoded, Examples, Shape, padded_batch
-from jclf.models.linear import train_one
+from jclf.models.examples import Encoded, Examples, Shape
 from jclf.models.scaling import Scaling, scaling_for
+from jclf.models.single import train_one
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,32 +34,29 @@ class Perceptron(Candidate):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_number("learning_rate", "(0, inf)")
+        self._require_number("learning_rate", above=0)
         self._require_count("epochs")
 
     def complexity(self, shape: Shape) -> float:
         return (shape.features + 1) * output_count(shape.classes)
 
     def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
-        scaling, outputs = scaling_for(self.scale, train), output_count(train.shape.classes)
+        scaling, outputs = scaling_for(train, self.scale), output_count(train.shape.classes)
         scaled = scaling.apply(train.x, shape=(train.capacity, train.shape.features))
         start = Layer(np.zeros((scaled.shape[1], outputs), np.float32), np.zeros(outputs, np.float32))
-        (kernel, bias), history = train_one(
-            Rosenblatt(),
-            start,
-            padded_batch(scaled, train.y, train.weights(self.class_weight)),
-            key,
-            context,
-            solver=Descent(),
+        problem = Problem(
+            learner=Rosenblatt(),
+            solver=OptaxSolver.descent(self.learning_rate),
+            stopping=Stopping.after(patience=self.epochs),  # so only an epoch with no mistakes stops it early
+            data=padded_batch(scaled, train.y, train.weights(self.class_weight)),
             rows=len(train),
-            epochs=self.epochs,
-            learning_rate=self.learning_rate,
             batch_size=1,
         )
+        (kernel, bias), history = train_one(problem, start, key, self.epochs, context)
         return Fit(scaling._asdict() | {"kernel": kernel[: train.x.shape[1]], "bias": bias}, history)
 
     def scores(self, params: Params, x: Encoded) -> Float[np.ndarray, "rows outputs"]:
-        return Scaling(params["centre"], params["stretch"]).apply(x, np.float64) @ params["kernel"] + params["bias"]
+        return Scaling.of(params).apply(x, np.float64) @ params["kernel"] + params["bias"]
 
     def probabilities(self, params: Params, x: Encoded) -> Probabilities:
         scores = self.scores(params, x)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 from numpy.typing import DTypeLike
 
 from jclf.core.devices import aligned_zeros
 from jclf.data.oddities import only_rounding_varies
-from jclf.models.examples import Encoded, Examples
+from jclf.models.examples import Encoded, Examples, once_per_split
 
 SCALES = ("auto", "standard", "minmax", "none")
 
@@ -19,6 +19,14 @@ class Scaling(NamedTuple):
 
     centre: Float[np.ndarray, " features"]
     stretch: Float[np.ndarray, " features"]
+
+    @classmethod
+    def of(cls, params: dict[str, np.ndarray]) -> "Scaling":
+        return cls(params["centre"], params["stretch"])
+
+    def traced(self, x: Float[Array, "rows features"]) -> Float[Array, "rows features"]:
+        """As `apply`, for JAX to differentiate, and so in the precision of `x`."""
+        return (x - self.centre[None, :]) * self.stretch[None, :]
 
     def apply(self, x: Encoded, dtype: DTypeLike = np.float32, shape: tuple[int, int] | None = None) -> np.ndarray:
         """Scale `x`, padding it with zeros to `shape`."""
@@ -62,8 +70,9 @@ def fit_scaling(scale: str, train: Examples, x: Encoded, weights: Float[np.ndarr
     return Scaling(centre, np.divide(1, spread, out=0 * ones, where=(span > 0) & (spread > 0)))
 
 
-def scaling_for(scale: str, train: Examples) -> Scaling:
-    return train.once(("scaling", scale), lambda: fit_scaling(scale, train, train.x, train.weights(None)))
+@once_per_split
+def scaling_for(train: Examples, scale: str) -> Scaling:
+    return fit_scaling(scale, train, train.x, train.weights(None))
 
 
 def unscaled_layer(

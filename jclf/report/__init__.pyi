@@ -1,7 +1,9 @@
+from .curves import plot_error_curves as plot_error_curves
 from .curves import plot_learning_curve as plot_learning_curve
 from .curves import plot_loss_curves as plot_loss_curves
 from .curves import plot_validation_curve as plot_validation_curve
 from .grids import plot_confusion as plot_confusion
+from .grids import plot_heat_map as plot_heat_map
 from .grids import plot_images as plot_images
 from .html import to_html as to_html
 from .space import plot_neighbours as plot_neighbours

@@ -14,7 +14,7 @@ def axes_or_new(ax: Axes | None, size: tuple[float, float] = (6.4, 4.4)) -> Axes
     return ax
 
 
-def plain(text: Any, longest: int = 60) -> str:
+def literal(text: Any, longest: int = 60) -> str:
     """Text that matplotlib shows as it is: it would read $x$ as a formula, and hide _x from a legend."""
     text = str(text) if len(str(text)) <= longest else f"{str(text)[: longest - 1]}…"
     return " " * text.startswith("_") + text.replace("$", r"\$")

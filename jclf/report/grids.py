@@ -1,4 +1,4 @@
-"""Plots made of cells: confusion heat maps and sheets of images."""
+"""Plots made of cells: heat maps and sheets of images."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ import pandas as pd
 from jaxtyping import Num
 from matplotlib.axes import Axes
 
-from jclf.report.axes import axes_or_new, plain
+from jclf.models.settings import show
+from jclf.report.axes import axes_or_new, literal
 
 
 def plot_confusion(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -18,13 +19,29 @@ def plot_confusion(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax = axes_or_new(ax, (side, side))
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     ax.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)  # the root keeps small mistakes visible
-    names, size = ([plain(label, 24) for label in table.index], 10 if classes <= 12 else 8 if classes <= 40 else 4)
+    names, size = ([literal(label, 24) for label in table.index], 10 if classes <= 12 else 8 if classes <= 40 else 4)
     ax.set_xticks(range(classes), names, rotation=90 if max(map(len, names)) > 3 else 0, fontsize=size)
     ax.set_yticks(range(classes), names, fontsize=size)
     for row, column in np.argwhere(counts).tolist() if classes <= 40 else ():
         colour = "white" if shares[row, column] > 0.35 else "black"
         ax.text(column, row, counts[row, column], ha="center", va="center", fontsize=size - 1, color=colour)
     ax.set(xlabel="predicted", ylabel="true")
+    return ax
+
+
+def plot_heat_map(table: pd.DataFrame, ax: Axes | None = None, label: str = "error") -> Axes:
+    """Draw `Results.table(rows, columns)` or `Results.error_table()`. `label` says what the values are."""
+    ax = axes_or_new(ax, (3 + 0.9 * table.shape[1], 1.6 + 0.4 * len(table)))
+    values = table.to_numpy(float, na_value=np.nan)
+    picture = ax.imshow(values, cmap="Blues", aspect="auto")
+    rows = [", ".join(map(show, row)) if table.index.nlevels > 1 else show(row) for row in table.index]
+    ax.set_xticks(range(table.shape[1]), [literal(show(name), 16) for name in table.columns])
+    ax.set_yticks(range(len(table)), [literal(name, 40) for name in rows])
+    for row, column in np.argwhere(np.isfinite(values)).tolist():
+        colour = "white" if np.asarray(picture.norm(values[row, column])) > 0.6 else "black"
+        ax.text(column, row, f"{values[row, column]:.3f}", ha="center", va="center", color=colour)
+    ax.figure.colorbar(picture, ax=ax, label=literal(label))
+    ax.set(xlabel=literal(table.columns.name or ""), ylabel=literal(", ".join(map(str, table.index.names))))
     return ax
 
 
@@ -46,7 +63,7 @@ def plot_images(
         shades = (image - float(low)) / (float(high) - float(low) or 1)
         ax.imshow(shades, "RdBu_r" if signed else "gray", vmin=0, vmax=1, extent=(left, left + 1, top + aspect, top))
         if len(captions):
-            ax.text(left + 0.5, top + aspect + 0.03, plain(captions[index]), ha="center", va="top", fontsize=8)
+            ax.text(left + 0.5, top + aspect + 0.03, literal(captions[index]), ha="center", va="top", fontsize=8)
     ax.set(xlim=(0, 1.1 * columns - 0.1), ylim=(rows * pitch, 0))
     ax.set_axis_off()
     return ax

@@ -16,11 +16,11 @@ from matplotlib.figure import Figure
 
 from jclf.data.dataset import Dataset
 from jclf.data.schema import Column
-from jclf.models.mlp import MLP
-from jclf.report.curves import plot_learning_curve, plot_loss_curves, plot_validation_curve
+from jclf.engine.records import environment
+from jclf.models.trainable import Trainable
+from jclf.report.curves import plot_error_curves, plot_learning_curve, plot_loss_curves, plot_validation_curve
 from jclf.report.tables import network_errors, ranking
 from jclf.report.text import cells
-from jclf.selection.records import environment
 from jclf.selection.results import Results
 
 MOST_CONFUSION_CLASSES = 40
@@ -34,7 +34,7 @@ CURVES = {
 
 def to_html(results: Results, command: str | None = None) -> str:
     """The whole study as a page. `command` is shown as the way to reproduce it."""
-    data, best, final = results.plan.data, results.best, results.final
+    data, best, final = results.data, results.best, results.final
     confusion = final.confusion(best.candidate)
     pairs = confusion.stack().rename("rows").to_frame().query("rows > 0")
     pairs = pairs[[true != predicted for true, predicted in pairs.index]].nlargest(20, "rows")
@@ -46,15 +46,15 @@ def to_html(results: Results, command: str | None = None) -> str:
         smallest=results.smallest,
         findings=results.findings,
         notes=[*data.notes, *results.notes],
-        seeds=results.plan.seeds,
-        splits=len(results.validation.board.cells) // len(results.validation.plan.seeds_on(0)),
+        seeds=results.seeds,
+        splits=len(results.validation.splits),
         ranking=cells(ranking(results)),
-        networks=cells(network_errors(results.full_runs)) if "MLP" in set(results.runs.kind) else None,
+        networks=cells(network_errors(results.full_runs)) if {"MLP", "Network"} & set(results.runs.kind) else None,
         curves=[(title, _chart(draw)) for title, draw in _curves(results)],
         confusion=confusion if len(confusion) <= MOST_CONFUSION_CLASSES else None,
         confused_pairs=cells(pairs),
         per_class=cells(final.per_class(best.candidate).rename(columns={"roc_auc": "ROC AUC"})),
-        mistakes=_mistakes(final.predictions(best.candidate), final.board.scored),
+        mistakes=_mistakes(final.predictions(best.candidate), final.scored),
         command=command,
         environment=environment(),
     )
@@ -67,12 +67,15 @@ def _curves(results: Results) -> Iterator[tuple[str, Callable]]:
         if len(own) and own[setting].nunique() > 1:
             curve = chooser.validation_curve(setting)
             yield title, partial(plot_validation_curve, curve[curve.series.str.startswith(kind)])
-    if any(split.share < 1 for split in results.plan.splits):
+    if len(results.runs) > len(results.full_runs):
         curve = results.learning_curve()
         yield "The winner by training rows", partial(plot_learning_curve, curve[curve.series == results.best.model])
-    networks = [label for label in chooser.summary().index if isinstance(chooser.candidate(label), MLP)]
+    networks = [label for label in chooser.summary().index if isinstance(chooser.candidate(label), Trainable)]
     if networks:
-        yield f"Training of {networks[0]}", partial(plot_loss_curves, chooser.loss_curves(networks[0]))
+        curves = chooser.loss_curves(networks[0])
+        yield f"Training of {networks[0]}", partial(plot_loss_curves, curves)
+        if "held_out_error" in curves:
+            yield f"Held-out error of {networks[0]}", partial(plot_error_curves, curves)
 
 
 def _chart(draw: Callable) -> str:

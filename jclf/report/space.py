@@ -8,10 +8,10 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from jclf.data.dataset import Dataset
-from jclf.data.table import counted
+from jclf.data.tables.table import counted
 from jclf.errors import InputError
-from jclf.report.axes import axes_or_new, plain
-from jclf.selection.model import Model
+from jclf.models.model import Model
+from jclf.report.axes import axes_or_new, literal
 
 MOST_POINTS = 4_000
 
@@ -29,7 +29,7 @@ def plot_sigmoid(model: Model, data: Dataset, ax: Axes | None = None) -> Axes:
     ax.plot(x, probabilities[:, 1], color="black", label="fitted probability")
     for boundary in ((x[1:] + x[:-1]) / 2)[labels[1:] != labels[:-1]][:4]:
         ax.axvline(boundary, color="grey", linestyle=":", label=f"boundary at {boundary:.3g}")
-    ax.set(xlabel=plain(data.features[0]), ylabel=plain(f"probability of {model.classes[1]}"))
+    ax.set(xlabel=literal(data.features[0]), ylabel=literal(f"probability of {model.classes[1]}"))
     ax.legend(frameon=False, loc="center right")
     return ax
 
@@ -47,8 +47,8 @@ def plot_regions(model: Model, data: Dataset, ax: Axes | None = None, resolution
     ax.scatter(shown.x[:, 0], shown.x[:, 1], s=5, c=colours[shown.y], linewidths=0)
     backing = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.8}
     for code, across, up in pd.DataFrame(data.x).groupby(data.y).median().itertuples():
-        ax.text(across, up, plain(data.classes[code], 24), ha="center", va="center", fontsize=8, bbox=backing)
-    ax.set(xlabel=plain(data.features[0]), ylabel=plain(data.features[1]))
+        ax.text(across, up, literal(data.classes[code], 24), ha="center", va="center", fontsize=8, bbox=backing)
+    ax.set(xlabel=literal(data.features[0]), ylabel=literal(data.features[1]))
     return ax
 
 
@@ -64,14 +64,14 @@ def plot_neighbours(model: Model, data: Dataset, query: Any, ax: Axes | None = N
     for row in rows:
         ax.plot(*np.stack([point[0], data.x[row]]).T, color="grey", linewidth=0.5, zorder=1)
     for code in np.argsort(-shares)[: np.count_nonzero(shares)]:
-        label = plain(f"{model.classes[code]} {shares[code]:.0%}")
+        label = literal(f"{model.classes[code]} {shares[code]:.0%}")
         ax.scatter(
             *data.x[rows[data.y[rows] == code]].T, color=colours[code], edgecolors="black", label=label, zorder=2
         )
     ax.scatter(point[:, 0], point[:, 1], marker="*", s=160, color="black", label="query", zorder=3)
     reach = 1.8 * np.abs(data.x[rows] - point).max(axis=0)
     limits = np.stack([point[0] - reach, point[0] + reach], axis=1) + np.outer(reach == 0, [-1, 1])
-    ax.set(xlim=limits[0], ylim=limits[1], xlabel=plain(data.features[0]), ylabel=plain(data.features[1]))
+    ax.set(xlim=limits[0], ylim=limits[1], xlabel=literal(data.features[0]), ylabel=literal(data.features[1]))
     ax.legend(fontsize="small", loc="upper right")
     return ax
 

@@ -4,33 +4,34 @@ import math
 
 import pandas as pd
 
-from jclf.models.candidate import FAILED, show
+from jclf.models.candidate import FAILED
+from jclf.models.settings import show
 from jclf.selection.results import Results
-from jclf.selection.views import network_rows
+from jclf.selection.views import networks_of
 
 
 def ranking(results: Results, top: int = 8) -> pd.DataFrame:
     """The leaders, the best of each other kind of model, the smallest that ties, and the baseline."""
     chooser, metric = results.validation, results.metric
     order, name = results.compare(), metric.replace("_", " ")
-    kinds = order.index.map({label: type(candidate).__name__ for candidate, label in results.labels.items()})
+    kinds = order.index.map({label: candidate.kind for candidate, label in results.labels.items()})
     order = order[(pd.RangeIndex(len(order)) < top) | ~kinds.duplicated() | (order.index == results.smallest)]
 
     guess = "(guess the class shares)" if metric == "log_loss" else "(guess the commonest class)"
     table = pd.DataFrame({"train error": chooser.summary().train_error}, index=[*order.index, guess])
-    if not chooser.board.on_test:
-        rows = "held-out" if results.plan.data.test is None else "validation"
-        table[f"{rows} {name}"] = [*order[metric], chooser.board.baseline(metric)]
-    if results.board.on_test:
-        table[f"test {name}"] = [*results.summary()[metric][order.index], results.board.baseline(metric)]
+    if not chooser.on_test:
+        rows = "held-out" if results.data.test is None else "validation"
+        table[f"{rows} {name}"] = [*order[metric], chooser.baseline(metric)]
+    if results.on_test:
+        table[f"test {name}"] = [*results.summary()[metric][order.index], results.baseline(metric)]
     table["ties with best"] = order.tied.map({True: "yes", False: "no"})
     return table.rename_axis("model")
 
 
 def network_errors(runs: pd.DataFrame) -> pd.DataFrame:
     """By hidden size and activation: held-out error as mean ± sd over seeds, with training error beside it."""
-    networks = runs[runs.kind == "MLP"]
-    keys, rows = network_rows(networks), dict[tuple, dict]()
+    networks, keys = networks_of(runs)
+    rows: dict[tuple, dict] = {}
     for (*row, activation), own in networks.groupby([*keys, "activation"], sort=False, dropna=False):
         errors = own.groupby("seed").error.mean()
         rows.setdefault(tuple(map(show, row)), {}).update(

@@ -66,7 +66,7 @@ def to_terminal(table: pd.DataFrame, digits: int = 3) -> str:
 
 
 def cells(table: pd.DataFrame, digits: int = 3) -> list[list[str]]:
-    """The header and the rows as text, with the index first."""
+    """The header and the rows as text, with the index first. A table of means shows their spread, if it has one."""
     corner = [str(name or "") for name in table.index.names]
     if table.columns.name:
         corner[-1] += f" / {table.columns.name}"
@@ -74,7 +74,12 @@ def cells(table: pd.DataFrame, digits: int = 3) -> list[list[str]]:
     def text(value: Any) -> str:
         return "" if pd.isna(value) is True else f"{value:.{digits}f}" if isinstance(value, float) else str(value)
 
+    spreads = {(row, column, text(mean)): f" ± {text(sd)}" for row, column, mean, sd in table.attrs.get("spread", ())}
     rows = [[*corner, *map(str, table.columns)]]
     for index, *values in table.itertuples(name=None):
-        rows.append([*map(str, index if table.index.nlevels > 1 else [index]), *map(text, values)])
+        means = (
+            text(value) + spreads.get((str(index), str(column), text(value)), "")
+            for column, value in zip(table.columns, values, strict=True)
+        )
+        rows.append([*map(str, index if table.index.nlevels > 1 else [index]), *means])
     return rows

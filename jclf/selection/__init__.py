@@ -1,1 +1,1 @@
-"""The sweep and everything read from it: splits, records, error estimates, findings and saved models."""
+"""`sweep`, its default grids, and all that is read from its runs: metrics, intervals and findings."""

@@ -49,7 +49,7 @@ def resample(
     return Resamples(overall, within, outside, left_out_weight=parts[2][:, -1], units=count)
 
 
-def plain(resamples: Resamples, candidate: int) -> Estimate:
+def fixed(resamples: Resamples, candidate: int) -> Estimate:
     """For a candidate that was not chosen on these rows.
 
     Resampling a few units understates their spread, so the interval is widened as Student's t widens a normal one.
@@ -70,7 +70,7 @@ def corrected(choose_by: Resamples, score_by: Resamples, eligible: Int[np.ndarra
     best = eligible[choose_by.overall[eligible].round(12).argmin()]
     usable = np.flatnonzero(score_by.left_out_weight > 0)
     if not len(usable):
-        return plain(score_by, best)
+        return fixed(score_by, best)
     winners = eligible[choose_by.drawn[usable][:, eligible].round(12).argmin(axis=1)]
     scores = score_by.left_out[usable, winners]
     price = np.average(scores - score_by.left_out[usable, best], weights=score_by.left_out_weight[usable])

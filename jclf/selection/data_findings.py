@@ -7,11 +7,11 @@ import pandas as pd
 
 from jclf.data.copies import first_rows
 from jclf.data.dataset import Dataset
-from jclf.data.ids import named_as_subject
-from jclf.data.table import counted
+from jclf.data.tables.ids import named_as_subject
+from jclf.data.tables.table import counted
 from jclf.data.units import Units, units_of, unseen_test_rows
+from jclf.engine.splits import Split
 from jclf.selection.findings import Finding
-from jclf.selection.splits import Split
 
 SAMPLED_ROWS = 5_000
 NOTE = "note"

@@ -5,8 +5,9 @@ from typing import Any
 
 from jclf.data.dataset import Dataset
 from jclf.errors import InputError
-from jclf.models.candidate import Candidate, grid
+from jclf.models.candidate import Candidate
 from jclf.models.examples import Shape
+from jclf.models.grid import grid
 from jclf.models.knn import KNN
 from jclf.models.logistic import Logistic
 from jclf.models.mlp import MLP, SMALL_ROWS

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from jclf.engine.records import Run
 from jclf.errors import InputError
 from jclf.models.candidate import Labels, Probabilities
-from jclf.selection.records import Run
 
 METRICS = ("error", "balanced_error", "log_loss")
 SMALLEST_PROBABILITY = 1e-15
@@ -55,6 +55,8 @@ def run_scores(run: Run) -> dict[str, Any]:
 
 def confusion_table(truth: Any, predicted: Any, classes: Sequence[Any] | np.ndarray | None = None) -> pd.DataFrame:
     """Counts with the true class down the side and the predicted class across the top."""
+    from sklearn import metrics  # slow to import
+
     truth, predicted = np.asarray(truth), np.asarray(predicted)
     if truth.shape != predicted.shape:
         raise InputError(f"There are {len(truth)} true labels and {len(predicted)} predictions.")
@@ -62,23 +64,21 @@ def confusion_table(truth: Any, predicted: Any, classes: Sequence[Any] | np.ndar
     rows, columns = labels.get_indexer(truth), labels.get_indexer(predicted)
     if np.any(rows < 0) or np.any(columns < 0):
         raise InputError(f"Some labels are not among the classes {labels.tolist()}.")
-    counts = np.bincount(rows * len(labels) + columns, minlength=len(labels) ** 2).reshape(len(labels), -1)
+    counts = metrics.confusion_matrix(rows, columns, labels=np.arange(len(labels)))
     return pd.DataFrame(counts, index=labels.rename("true"), columns=labels.rename("predicted"))
-
-
-def roc_auc(is_positive: np.ndarray, scores: Float[np.ndarray, " rows"]) -> float:
-    """The chance that a positive row outscores a negative one, with ties counting half."""
-    positives, negatives = np.count_nonzero(is_positive), np.count_nonzero(~is_positive)
-    if not positives or not negatives:
-        return np.nan
-    ranks = pd.Series(scores).rank().to_numpy()
-    return float((ranks[is_positive].sum() - positives * (positives + 1) / 2) / (positives * negatives))
 
 
 def class_table(truth: Labels, predicted: Labels, probabilities: Probabilities, classes: np.ndarray) -> pd.DataFrame:
     """Rows, precision, recall and one-against-the-rest ROC AUC of each class."""
-    counts = confusion_table(classes[truth], classes[predicted], classes)
-    right, rows = np.diag(counts), counts.sum(axis=1)
-    areas = [roc_auc(truth == index, probabilities[:, index]) for index in range(len(classes))]
-    table = {"rows": rows, "precision": right / counts.sum(axis=0), "recall": right / rows, "roc_auc": areas}
-    return pd.DataFrame(table).rename_axis("class")
+    from sklearn import metrics
+
+    codes = np.arange(len(classes))
+    precision, recall, _, rows = metrics.precision_recall_fscore_support(
+        truth, predicted, labels=codes, zero_division=np.nan
+    )
+    areas = [
+        metrics.roc_auc_score(truth == code, probabilities[:, code]) if 0 < rows[code] < len(truth) else np.nan
+        for code in codes
+    ]
+    table = {"rows": rows.astype(int), "precision": precision, "recall": recall, "roc_auc": areas}
+    return pd.DataFrame(table, index=pd.Index(classes, name="class"))

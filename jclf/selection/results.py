@@ -1,8 +1,7 @@
 """`Results`: the runs of a sweep, and the views of them."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
 from typing import Any
@@ -10,23 +9,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jclf.data.dataset import Dataset
 from jclf.data.units import units_of
+from jclf.engine.jobs import run_plan
+from jclf.engine.plan import Plan
+from jclf.engine.records import Run, RunKey
+from jclf.engine.splits import Split, default_cv, make_splits
+from jclf.engine.store import Store
 from jclf.errors import InputError
-from jclf.models.candidate import Candidate, show
+from jclf.models.candidate import Candidate
 from jclf.models.examples import Shape
+from jclf.models.model import Model, fit_rows
+from jclf.models.scikit import as_candidate
 from jclf.selection import views
 from jclf.selection.bootstrap import Estimate
 from jclf.selection.data_findings import NOTE, data_findings
-from jclf.selection.engine import Plan
 from jclf.selection.findings import Finding, result_findings
 from jclf.selection.headline import Headline
 from jclf.selection.metrics import class_table, confusion_table, run_scores
-from jclf.selection.model import Model, fit_rows
-from jclf.selection.records import Run, RunKey
 from jclf.selection.scoreboard import Scoreboard
-from jclf.selection.splits import default_cv
 
-Which = Candidate | str | None
+Which = Any
 """A candidate, its label, or None for the winner."""
 
 
@@ -41,49 +44,88 @@ class Results:
     plan: Plan
     records: Mapping[RunKey, Run]
     metric: str
-    sweep_again: Callable[..., "Results"]
+    store: Store | None
+    progress: bool
+
+    @classmethod
+    def of(cls, plan: Plan, metric: str, store: Store | None, progress: bool) -> "Results":
+        return cls(plan, run_plan(plan, store, progress), metric, store, progress)
+
+    @property
+    def data(self) -> Dataset:
+        return self.plan.data
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return self.plan.candidates
+
+    @property
+    def seeds(self) -> list[int]:
+        return self.plan.seeds
+
+    @property
+    def splits(self) -> list[Split]:
+        """Without those that a learning curve trained on fewer rows."""
+        return [split for split in self.plan.splits if split.share == 1]
+
+    @property
+    def on_test(self) -> bool:
+        """Whether these runs were scored on the test set."""
+        return self.board.on_test
+
+    @property
+    def scored(self) -> Dataset:
+        """The data that the row numbers of `predictions` refer to."""
+        return self.board.scored
+
+    def baseline(self, metric: str = "error") -> float:
+        """The score of guessing."""
+        return self.board.baseline(metric)
 
     @cached_property
     def labels(self) -> dict[Candidate, str]:
-        labels, seen = {}, Counter[str]()
-        for candidate in self.plan.candidates:
-            seen[label := repr(candidate)] += 1
-            labels[candidate] = label if seen[label] == 1 else f"{label} #{seen[label]}"
-        return labels
+        return dict(zip(self.candidates, views.numbered(map(repr, self.candidates)), strict=True))
 
     @cached_property
     def runs(self) -> pd.DataFrame:
         """A row per candidate, seed and split: scores, status, settings, device and versions."""
-        plan, shape, rows, settings = self.plan, Shape.of(self.plan.data), [], []
+        plan, shape, rows = self.plan, Shape.of(self.data), []
         scores: dict[RunKey, dict[str, Any]] = {}
         for candidate, label in self.labels.items():
-            resolved = candidate.resolved(shape).settings.items()
-            settings.append({name: show(value) if callable(value) else value for name, value in resolved})
             for index, split in enumerate(plan.splits):
                 for seed in plan.seeds_on(index):
                     if (key := plan.key(candidate, seed, index)) not in scores:
                         scores[key] = run_scores(self.records[key])
                     where = {"model": label, "seed": seed, "split": index, "train_rows": len(split.train)}
                     where["held_out_rows"] = len(self.records[key].truth)
-                    rows.append(where | scores[key] | {"kind": type(candidate).__name__})
+                    rows.append(where | scores[key] | {"kind": candidate.kind})
         runs = pd.DataFrame(rows).rename(columns={"epochs": "epochs_run"})
-        columns = pd.DataFrame(settings, dtype=object, index=list(self.labels.values())).apply(views.tidy_column)
-        return runs.join(columns, on="model")
+        settings = views.settings_table({label: c.resolved(shape) for c, label in self.labels.items()})
+        return runs.join(settings, on="model", rsuffix="_setting")
 
     @property
     def full_runs(self) -> pd.DataFrame:
         """`runs` without those that a learning curve trained on fewer rows."""
-        return self.runs[self.runs.split < sum(split.share == 1 for split in self.plan.splits)]
+        return self.runs[self.runs.split < len(self.splits)]
 
     def summary(self) -> pd.DataFrame:
         """A row per candidate, best first: mean scores, the error's spread over seeds, and failed runs."""
-        shape = Shape.of(self.plan.data)
+        shape = Shape.of(self.data)
         sizes = {label: candidate.complexity(shape) for candidate, label in self.labels.items()}
         return views.summary(self.full_runs, self.metric, sizes)
 
     def error_table(self, value: str = "error") -> pd.DataFrame:
         """The networks' mean of a column of `runs`, by hidden size (down) and activation (across)."""
         return views.error_table(self.full_runs, value)
+
+    def table(self, rows: str, columns: str, value: str = "error") -> pd.DataFrame:
+        """The mean of a column of `runs` over any two settings. `report.to_latex` adds its spread over seeds."""
+        having = [label for candidate, label in self.labels.items() if {rows, columns} <= candidate.described.keys()]
+        if not having:
+            raise InputError(f"No candidate in this sweep has both of the settings {rows!r} and {columns!r}.")
+        runs = self.full_runs[self.full_runs.model.isin(having)]
+        names = dict.fromkeys(name for label in having for name in self.candidate(label).described)
+        return views.table(runs, [rows, *views.varying(runs, names, but=(rows, columns))], columns, value)
 
     def validation_curve(self, setting: str) -> pd.DataFrame:
         """Training and held-out error against a setting, with a `series` for each choice of the others."""
@@ -94,19 +136,18 @@ class Results:
         return views.learning_curve(self.runs, [split.share for split in self.plan.splits])
 
     def loss_curves(self, model: Which = None) -> pd.DataFrame:
-        """Training and validation loss by seed, split and epoch."""
+        """Training and validation loss by seed, split and epoch; with `score_epochs`, held-out error too."""
         candidate = self.candidate(model)
         curves = {
-            cell[:2]: run.history.curves
+            cell[:2]: run.history.frame()
             for cell, run in zip(self.board.cells, self.board.runs_of(candidate), strict=True)
         }
-        frames = {cell: views.curve_frame(points) for cell, points in curves.items()}
-        return pd.concat(frames, names=["seed", "split"]).reset_index()
+        return pd.concat(curves, names=["seed", "split"]).reset_index()
 
     def predictions(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
         """A row per held-out row: its position, name, true and predicted class, and the probability of each."""
         rows, truth, predicted, probabilities = self._held_out(model, seed)
-        classes, each = self.plan.data.classes, np.arange(len(rows))
+        classes, each = self.data.classes, np.arange(len(rows))
         table = {
             "row": rows,
             "name": self.board.scored.row_names[rows],
@@ -120,27 +161,33 @@ class Results:
     def confusion(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
         """Held-out counts over all splits, for one seed: by default the first."""
         _, truth, predicted, _ = self._held_out(model, seed)
-        classes = self.plan.data.classes
+        classes = self.data.classes
         return confusion_table(classes[truth], classes[predicted], classes)
 
     def per_class(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
         """Held-out precision, recall and ROC AUC of each class."""
         _, truth, predicted, probabilities = self._held_out(model, seed)
-        return class_table(truth, predicted, probabilities, self.plan.data.classes)
+        return class_table(truth, predicted, probabilities, self.data.classes)
 
     @cached_property
     def validation(self) -> "Results":
         """The runs that choose the winner: these, unless they were scored on the test set."""
-        if self.board.on_test and len(self.labels) > 1:
-            return self.sweep_again(self.plan.candidates, cv=default_cv(self.plan.data))
+        if self.on_test and len(self.labels) > 1:
+            return self._train_more(self.candidates, default_cv(self.data))
         return self
 
     @cached_property
     def final(self) -> "Results":
         """The runs that score the winner: these, unless there is a test set that they have not used."""
-        if self.plan.data.test is not None and not self.board.on_test:
-            return self.sweep_again([self._winner])
+        if self.data.test is not None and not self.on_test:
+            return self._train_more([self._winner], None)
         return self
+
+    def _train_more(self, candidates: list[Candidate], cv: Any) -> "Results":
+        """The one place where results start training, and only for data with a test set."""
+        plan = replace(self.plan, candidates=candidates, splits=make_splits(self.data, cv), paired=False)
+        plan.check()
+        return Results.of(plan, self.metric, self.store, self.progress)
 
     @cached_property
     def best(self) -> Headline:
@@ -166,14 +213,14 @@ class Results:
 
     def difference(self, a: Which, b: Which = None) -> Estimate:
         """a's score minus b's on the same held-out rows, with a 95% interval over rows and seeds."""
-        return self.board.difference(self.metric, *(self.plan.candidates.index(self.candidate(c)) for c in (a, b)))
+        return self.board.difference(self.metric, *(self.candidates.index(self.candidate(c)) for c in (a, b)))
 
     def compare(self) -> pd.DataFrame:
         """The candidates against the winner, best first. `tied` ones are shown to be about as good."""
-        board, shape = self.validation.board, Shape.of(self.plan.data)
+        board, shape = self.validation.board, Shape.of(self.data)
         winner, scores, rows = board.winner(self.metric), board.resamples(self.metric)[0].overall, {}
         for index in board.eligible:
-            candidate, gap = self.plan.candidates[index], board.difference(self.metric, index, winner)
+            candidate, gap = self.candidates[index], board.difference(self.metric, index, winner)
             rows[self.labels[candidate]] = (
                 round(scores[index], 12),
                 *gap,
@@ -203,23 +250,24 @@ class Results:
 
     @cached_property
     def _about_data(self) -> list[Finding]:
-        return list(data_findings(self.plan.data, self.validation.plan.splits))
+        return list(data_findings(self.data, self.validation.plan.splits))
 
     def refit(self, model: Which = None) -> Model:
         """Train on all the rows, apart from any test set, with the first seed.
 
         Made-up rows are left out if the runs that gave the headline left them out.
         """
-        data, units = self.plan.data, units_of(self.plan.data)
+        data, units = self.data, units_of(self.data)
         trained_on_them = data.test is not None or any(np.isin(units.made_up, s.train).any() for s in self.plan.splits)
         rows = data.counted_rows if trained_on_them else units.rows
-        return fit_rows(data, rows, self.candidate(model), self.plan.seeds[0])
+        return fit_rows(data, rows, self.candidate(model), self.seeds[0])
 
     def candidate(self, model: Which = None) -> Candidate:
         if model is None:
             return self._winner
+        wanted = as_candidate(model)
         for candidate, label in self.labels.items():
-            if model in (candidate, label):
+            if wanted in (candidate, label):
                 return candidate
         raise InputError(f"{model} is not in this sweep. Its labels are in results.summary().index.")
 
@@ -229,15 +277,15 @@ class Results:
 
     @cached_property
     def _winner(self) -> Candidate:
-        return self.plan.candidates[self.validation.board.winner(self.metric)]
+        return self.candidates[self.validation.board.winner(self.metric)]
 
     def _held_out(self, model: Which, seed: int | None) -> list[np.ndarray]:
-        seed, candidate = self.plan.seeds[0] if seed is None else seed, self.candidate(model)
+        seed, candidate = self.seeds[0] if seed is None else seed, self.candidate(model)
         picked = [
             (c[2], run) for c, run in zip(self.board.cells, self.board.runs_of(candidate), strict=True) if c[0] == seed
         ]
         if not picked:
-            raise InputError(f"Seed {seed} is not in this sweep, whose seeds are {self.plan.seeds}.")
+            raise InputError(f"Seed {seed} is not in this sweep, whose seeds are {self.seeds}.")
         if any(run.history.status == "diverged" for _, run in picked):
             raise InputError(f"{candidate} diverged with seed {seed}, so it has no predictions.")
         parts = zip(*((rows, run.truth, run.predicted, run.probabilities) for rows, run in picked), strict=True)
@@ -245,10 +293,10 @@ class Results:
 
     def _display(self) -> tuple[list[str], pd.DataFrame]:
         """Looking at results never starts more training."""
-        lines = [f"{self.plan.data.name}: {len(self.labels)} candidates, {len(self.runs):,} runs."]
-        if "best" in vars(self) or (self.plan.data.test is None and not self.summary().failed.all()):
+        lines = [f"{self.data.name}: {len(self.labels)} candidates, {len(self.runs):,} runs."]
+        if "best" in vars(self) or (self.data.test is None and not self.summary().failed.all()):
             lines += [str(self.best), *map(str, self.findings)]
-        elif self.plan.data.test is not None:
+        elif self.data.test is not None:
             lines.append("Use .best for a winner that is chosen on validation rows and scored on the test set.")
         return lines, self.summary().head(15)
 

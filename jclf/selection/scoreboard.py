@@ -7,14 +7,14 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jclf.data.units import units_of, unseen_test_rows
+from jclf.engine.plan import Plan
+from jclf.engine.records import Run, RunKey
 from jclf.errors import InputError
 from jclf.models.candidate import Candidate, Probabilities
 from jclf.models.examples import Shape
 from jclf.selection import bootstrap
 from jclf.selection.bootstrap import Estimate, Resamples
-from jclf.selection.engine import Plan
 from jclf.selection.metrics import baseline, row_losses, row_weights
-from jclf.selection.records import Run, RunKey
 
 
 class Scoreboard:
@@ -89,7 +89,7 @@ class Scoreboard:
         if candidate is None and len(self.eligible) > 1:
             estimate = bootstrap.corrected(self.resamples(chosen_by)[0], scores, self.eligible)
         else:
-            estimate = bootstrap.plain(scores, self.winner(chosen_by) if candidate is None else candidate)
+            estimate = bootstrap.fixed(scores, self.winner(chosen_by) if candidate is None else candidate)
         if metric == "log_loss" or np.isnan(estimate.value):
             return estimate
         return bootstrap.at_least_binomial(estimate, len(self.rows))

@@ -1,35 +1,27 @@
 """The central operation: candidates x seeds x splits."""
 
-import contextlib
 import numbers
 import os
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any
 
-import numpy as np
-
 from jclf.data.dataset import Dataset
+from jclf.engine import hosts
+from jclf.engine.plan import MAX_RUNS, Plan
+from jclf.engine.splits import make_splits, with_train_sizes
+from jclf.engine.store import Store
 from jclf.errors import InputError
-from jclf.models.candidate import MAX_GRID, Candidate
-from jclf.models.examples import Shape
-from jclf.selection import hosts
+from jclf.models.candidate import Candidate
+from jclf.models.model import require_dataset
+from jclf.models.scikit import as_candidate, is_estimator
 from jclf.selection.defaults import default_candidates
-from jclf.selection.engine import Plan, run_plan
 from jclf.selection.metrics import METRICS
-from jclf.selection.model import require_dataset
 from jclf.selection.results import Results
-from jclf.selection.splits import make_splits, with_train_sizes
-from jclf.selection.store import Store
-
-MAX_RUNS = 200_000
-MAX_PREDICTIONS = 2_000_000_000
-"""Held-out probabilities kept, over all runs: 8 GB."""
 
 
 def sweep(
     data: Dataset,
-    candidates: Candidate | Iterable[Candidate] | None = None,
+    candidates: Any = None,
     *,
     seeds: int | Iterable[int] = 1,
     cv: Any = None,
@@ -38,12 +30,13 @@ def sweep(
     train_sizes: Sequence[float] = (),
     paired: bool = False,
     score_train: bool = True,
+    score_epochs: bool = False,
     progress: bool = True,
 ) -> Results:
     """Train every candidate with every seed on every split, and keep the held-out predictions.
 
     Args:
-        candidates: By default, logistic regression, KNN and networks over a grid that suits the data.
+        candidates: Models of jclf or scikit-learn. By default, a grid that suits the data.
         seeds: How many, counting from 0; or the seeds themselves.
         cv: A number of stratified folds, `Folds`, `Holdout`, a scikit-learn splitter, or (train, held-out)
             pairs of row numbers. By default the data's own test set, or else 5 folds.
@@ -52,22 +45,12 @@ def sweep(
         train_sizes: Also train on these shares (or numbers) of each split's rows, for a learning curve.
         paired: Run the first seed on the first split only, the second on the second, and so on.
         score_train: False leaves out the training error, which for KNN takes a search of its own.
+        score_epochs: Also record each network's held-out error after every epoch, for `Results.loss_curves`.
         progress: Show on standard error how far it has got, when the sweep takes more than a moment.
     """
-    plan = make_plan(data, candidates, seeds, cv, metric, train_sizes, paired, score_train)
+    plan = make_plan(data, candidates, seeds, cv, metric, train_sizes, paired, score_train, score_epochs)
     store = None if out is None or not hosts.is_writer() else out if isinstance(out, Store) else Store(out, data)
-    with store or contextlib.nullcontext():
-        wanted = set(plan.candidate_keys.values())
-        saved = [
-            run
-            for run in (store.runs() if store else ())
-            if run.key.candidate in wanted
-            and not (score_train and np.isnan(run.train_error) and run.history.status != "diverged")
-        ]
-        done = {run.key: run for run in hosts.pooled(saved)}
-        run_plan(plan, done, store.add if store else lambda _: None, progress)
-    again = partial(sweep, data, seeds=plan.seeds, metric=metric, out=store, score_train=score_train, progress=progress)
-    return Results(plan, done, metric, again)
+    return Results.of(plan, metric, store, progress)
 
 
 def make_plan(
@@ -79,6 +62,7 @@ def make_plan(
     train_sizes: Sequence[float] = (),
     paired: bool = False,
     score_train: bool = True,
+    score_epochs: bool = False,
 ) -> Plan:
     """Check a request, before anything is compiled or written."""
     require_dataset(data)
@@ -90,13 +74,14 @@ def make_plan(
     train_rows = min(len(split.train) for split in splits)
     if candidates is None:
         candidates = default_candidates(data, train_rows, metric=metric)
-    plan = Plan(data, _candidate_list(candidates), _seed_list(seeds), splits, paired, score_train)
-    _check(plan, train_rows)
+    plan = Plan(data, _candidate_list(candidates), _seed_list(seeds), splits, paired, score_train, score_epochs)
+    plan.check()
     return plan
 
 
 def _candidate_list(candidates: Any) -> list[Candidate]:
-    given = list(candidates) if isinstance(candidates, Iterable) else [candidates]
+    several = isinstance(candidates, Iterable) and not is_estimator(candidates)
+    given = [as_candidate(candidate) for candidate in (candidates if several else [candidates])]
     if not given:
         raise InputError("There are no candidates to train.")
     for candidate in given:
@@ -113,21 +98,3 @@ def _seed_list(seeds: Any) -> list[int]:
     if not given or not all(isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**31 for seed in given):
         raise InputError(f"seeds must be a count of at least 1, or whole numbers from 0 to 2³¹ − 1, not {seeds!r}.")
     return list(dict.fromkeys(map(int, given)))
-
-
-def _check(plan: Plan, train_rows: int) -> None:
-    data, shape = plan.data, Shape.of(plan.data)
-    if plan.paired and len(plan.seeds) != len(plan.splits):
-        raise InputError(f"paired=True takes a seed per split, not {len(plan.seeds)} for {len(plan.splits)}.")
-    seeds, way_out = len(plan.seeds_on(0)), "Use fewer candidates, seeds or folds, or sweep the grid in parts."
-    if (runs := len(plan.candidates) * seeds * len(plan.splits)) > MAX_RUNS or len(plan.candidates) > MAX_GRID:
-        raise InputError(
-            f"The sweep has {len(plan.candidates):,} candidates and {runs:,} runs, and the limits are "
-            f"{MAX_GRID:,} and {MAX_RUNS:,}. {way_out}"
-        )
-    held_out = sum(len(data.test or () if split.held_out is None else split.held_out) for split in plan.splits)
-    kept = held_out * shape.classes * sum(seeds if candidate.uses_seed else 1 for candidate in plan.candidates)
-    if kept > MAX_PREDICTIONS:
-        raise InputError(f"The sweep keeps {kept:,} probabilities, and the limit is {MAX_PREDICTIONS:,}. {way_out}")
-    for candidate in plan.candidates:
-        candidate.check(shape, train_rows)

@@ -1,13 +1,16 @@
 """Tables and curves made from `Results.runs`."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from jclf.errors import InputError
-from jclf.models.candidate import FAILED, Candidate, show
+from jclf.models.candidate import FAILED, Candidate, grouped
+from jclf.models.identity import fingerprint
 from jclf.models.mlp import MLP
+from jclf.models.settings import is_plain, show
 from jclf.selection.metrics import METRICS
 
 BANDS = {
@@ -18,8 +21,37 @@ BANDS = {
 }
 
 
-def tidy_column(values: pd.Series) -> pd.Series:
+def numbered(names: Iterable[str]) -> list[str]:
+    """The names, made distinct: a, a #2, a #3."""
+    seen: Counter[str] = Counter()
+    distinct = []
+    for name in names:
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+    return distinct
+
+
+def settings_table(candidates: Mapping[str, Candidate]) -> pd.DataFrame:
+    """A row for each label. Code is shown by name, and different code never gets the same name."""
+    rows = [dict(candidate.described) for candidate in candidates.values()]
+    for setting in dict.fromkeys(name for row in rows for name in row):
+        code = [row for row in rows if setting in row and not is_plain(row[setting])]
+        prints = [fingerprint(row[setting]) for row in code]
+        taken = {row[setting]: row[setting] for row in rows if isinstance(row.get(setting), str)}
+        names = taken | {own: show(row[setting]) for own, row in zip(prints, code, strict=True)}
+        distinct = dict(zip(names, numbered(names.values()), strict=True))
+        for own, row in zip(prints, code, strict=True):
+            row[setting] = distinct[own]
+    return pd.DataFrame(rows, dtype=object, index=list(candidates)).apply(_tidy_column)
+
+
+def _tidy_column(values: pd.Series) -> pd.Series:
     """Keep a setting whole-numbered even where other kinds of model leave it blank."""
+    values = (
+        values.map(lambda value: tuple(value) if isinstance(value, list) else value)
+        if any(isinstance(v, list) for v in values)
+        else values
+    )
     return values.astype("Int64") if pd.api.types.infer_dtype(values) == "integer" else values.infer_objects()
 
 
@@ -34,34 +66,62 @@ def summary(runs: pd.DataFrame, metric: str, sizes: Mapping[str, float]) -> pd.D
     return table.iloc[np.lexsort((table.index.map(sizes), table[metric].round(12), diverged))]
 
 
-def network_rows(networks: pd.DataFrame) -> list[str]:
-    """What tells the rows of a table of networks apart: hidden size, and any other setting that varies."""
-    others = [name for name in MLP().settings if name in networks and name not in ("hidden", "activation")]
-    return ["hidden", *(name for name in others if networks[name].nunique(dropna=False) > 1)]
+def varying(runs: pd.DataFrame, settings: Iterable[str], but: Collection[str]) -> list[str]:
+    """The other settings that differ between the candidates. Without them a cell would average unlike models."""
+    models = runs.drop_duplicates("model")
+    found = [name for name in settings if name in runs and name not in but and models[name].nunique(dropna=False) > 1]
+    # A module differs whenever its fields do, and those say it better.
+    specific = [name for name in found if name not in ("module", "name")]
+    return found if models.duplicated([*but, *specific]).any() else specific
+
+
+def networks_of(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """The runs of networks, and what tells apart the rows of a table of them. A `Network` has its label for a size."""
+    networks = runs[runs.kind.isin(["MLP", "Network"])]
+    if networks.empty:
+        raise InputError("The error table is for networks, and this sweep has none. See summary().")
+    own = networks.kind == "Network"
+    others = varying(networks[~own], MLP().settings, but=("hidden", "activation")) if not own.all() else []
+    if own.any():
+        blank = pd.Series(None, networks.index, object)
+        hidden, activation = (networks.get(name, blank).astype(object) for name in ("hidden", "activation"))
+        networks = networks.assign(hidden=hidden.mask(own, networks.model), activation=activation.fillna("own"))
+    return networks, ["hidden", *others]
 
 
 def error_table(runs: pd.DataFrame, value: str) -> pd.DataFrame:
-    networks = runs[runs.kind == "MLP"]
-    if networks.empty:
-        raise InputError("The error table is for networks, and this sweep has none. See summary().")
-    means = networks.groupby([*network_rows(networks), "activation"], sort=False, dropna=False)[value].mean()
-    return means.unstack("activation", sort=False)
+    return table(*networks_of(runs), "activation", value)
+
+
+def table(runs: pd.DataFrame, rows: list[str], columns: str, value: str) -> pd.DataFrame:
+    """Means over seeds and splits. `attrs["spread"]` lists each cell with its standard deviation over seeds."""
+    by_seed = runs.groupby([*rows, columns, "seed"], sort=False, dropna=False)[value].mean()
+    cells = by_seed.groupby([*rows, columns], sort=False, dropna=False)
+    means, spreads = (part.unstack(columns, sort=False) for part in (cells.mean(), cells.std()))
+    means.attrs["spread"] = [
+        [str(row), str(column), float(means.iat[i, j]), float(spreads.iat[i, j])]
+        for i, row in enumerate(means.index)
+        for j, column in enumerate(means.columns)
+        if pd.notna(spreads.iat[i, j])
+    ]
+    return means
 
 
 def validation_curve(runs: pd.DataFrame, labels: Mapping[Candidate, str], setting: str) -> pd.DataFrame:
-    having = {label: candidate for candidate, label in labels.items() if setting in candidate.settings}
+    having = {label: candidate for candidate, label in labels.items() if setting in candidate.described}
     if not having:
         raise InputError(f"No candidate in this sweep has a setting {setting!r}.")
-
-    def series(candidate: Candidate) -> str:
-        """Its kind, and the other settings that differ within that kind."""
-        kin = [other.settings for other in having.values() if type(other) is type(candidate)]
-        own = {name: value for name, value in candidate.settings.items() if name != setting}
-        varied = [f"{name}={show(value)}" for name, value in own.items() if any(k[name] != value for k in kin)]
-        return ", ".join([type(candidate).__name__, *varied])
-
+    settings, series = settings_table(having), {}
+    for kin in grouped(having, lambda label: having[label].kind):
+        # A series is named by its kind, and by the other settings that differ within that kind.
+        varied = varying(settings.loc[kin].assign(model=kin), having[kin[0]].described, but=[setting])
+        for label in kin:
+            values = (
+                f"{name}={show(None if pd.isna(v := settings.at[label, name]) is True else v)}" for name in varied
+            )
+            series[label] = ", ".join([having[label].kind, *values])
     runs = runs[runs.model.isin(having)]
-    runs = runs.assign(series=runs.model.map({label: series(candidate) for label, candidate in having.items()}))
+    runs = runs.assign(series=runs.model.map(series))
     return runs.groupby(["series", setting], sort=False, dropna=False).agg(**BANDS).reset_index()
 
 
@@ -71,8 +131,3 @@ def learning_curve(runs: pd.DataFrame, shares: Sequence[float]) -> pd.DataFrame:
     runs = runs.assign(series=runs.model, share=np.array(shares)[runs.split]).sort_values("share", kind="stable")
     curve = runs.groupby(["series", "share"], sort=False).agg(train_rows=("train_rows", "mean"), **BANDS)
     return curve.reset_index().drop(columns="share")
-
-
-def curve_frame(curves: np.ndarray) -> pd.DataFrame:
-    frame = pd.DataFrame(curves, columns=["epoch", "train_loss", "validation_loss"])
-    return frame.astype({"epoch": int}).set_index("epoch")

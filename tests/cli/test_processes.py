@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import jclf
+
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
 GRID = "--model knn,mlp --k 1,5 --hidden 2,4 --solver adam --epochs 20 --seeds 5 --folds 3"
 
@@ -97,7 +99,7 @@ def test_queries_are_sharded_over_four_devices(process_env):
     script = """if True:
         import jclf, numpy as np
         from scipy.spatial.distance import cdist
-        from jclf.core import shortlist
+        from jclf.fast import shortlist
         seen, lowest = set(), shortlist.lowest_scores
         shortlist.lowest_scores = lambda queries, *rest: seen.update(queries.devices()) or lowest(queries, *rest)
         queries, x = np.split(np.random.default_rng(0).normal(size=(4301, 20)), [1301])
@@ -184,3 +186,33 @@ def test_predictions_cut_short_by_a_full_disk_are_a_failure(tmp_path, process_en
         )
     assert (done.returncode, (tmp_path / "out.csv").stat().st_size) == (1, 300)
     assert b"incomplete" in done.stderr
+
+
+OWN_NETWORK = """if True:
+    import sys, flax.linen as nn, jclf, optax
+
+    class Own(nn.Module):
+        @nn.compact
+        def __call__(self, x, train=False):
+            x = nn.BatchNorm(use_running_average=not train, momentum=0.5)(nn.Conv(2, (3, 3), use_bias=False)(x))
+            return nn.Dense(10)(nn.Dropout(0.2, deterministic=not train)(nn.tanh(x).reshape(len(x), -1)))
+
+    network = jclf.Network(Own(), optax.sgd(0.1, momentum=0.5), epochs=2)
+    jclf.sweep(jclf.load("digits"), network, seeds=4, cv=3, out=sys.argv[1]).runs.to_csv(sys.argv[1] + "/runs.csv")"""
+
+
+def test_a_network_gives_the_same_on_four_devices_and_after_a_kill(process_env, tmp_path):
+    def launch(name, **environment):
+        command = [sys.executable, "-c", OWN_NETWORK, tmp_path / name]
+        return subprocess.Popen(command, env=process_env | environment, stderr=subprocess.PIPE, text=True)
+
+    unbroken = finished(launch("one"), tmp_path / "one")
+    sharded = finished(launch("four", XLA_FLAGS="--xla_force_host_platform_device_count=4"), tmp_path / "four")
+    assert sharded.device[0].startswith("4 x")
+    assert_same_up_to_rounding(sharded, unbroken)
+    child = launch("killed")
+    wait_for_files(child, tmp_path / "killed", 1)
+    child.kill()
+    child.communicate()
+    pd.testing.assert_frame_equal(finished(launch("killed"), tmp_path / "killed"), unbroken, check_exact=True)
+    assert len(jclf.read_runs(tmp_path / "killed")) == len(unbroken)  # so the second process reused the first's

@@ -1,152 +1,89 @@
-"""Packed layers, the Gram form and the wide vmap, each held to the plain one-network loop."""
-
-from dataclasses import replace
+"""Packed layers and the Gram form, each held to the plain Flax path through the public API."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
-from jax.flatten_util import ravel_pytree
 
-from jclf.core import backprop, logistic, packed, shortlist, training
-from jclf.core.activations import resolve
+import jclf
+from jclf.core import loop
 from jclf.core.devices import local_mesh
-from jclf.core.initial import initial_layers
-from jclf.core.losses import Batch, output_count
-from jclf.core.solvers import LBFGS, Descent, members_of
+from jclf.fast import packed, shortlist
+from jclf.models import answers, mlp_packing
 
-HIDDEN = {1: [(2,), (5,), (3,)], 2: [(2, 4), (5, 2), (3, 3)]}
-ACTIVATIONS = [resolve(name) for name in ("logistic", "arctan", "arctan")]
-RATES, PENALTIES = np.array([0.1, 0.05, 0.2]), np.array([0.01, 0.0, 0.1])
-ROWS, FEATURES = 23, 30
+HIDDEN = {1: [2, 5, 3], 2: [(2, 4), (5, 2), (3, 3)]}
+VARIED = [("logistic", 0.1, 0.2), ("arctan", 0.05, 0.0), ("arctan", 0.2, 2.0)]
 
 
-@pytest.fixture(autouse=True)
-def float64():
-    with jax.enable_x64(True):
-        yield
-
-
-def setting(depth, classes):
+def rows(classes, features=6):
     rng = np.random.default_rng(0)
-    batch = Batch(
-        rng.normal(size=(ROWS, FEATURES)),
-        rng.integers(classes, size=ROWS, dtype=np.int32),
-        rng.dirichlet(np.ones(ROWS)),
-    )
-    sizes = [(FEATURES, *hidden, output_count(classes)) for hidden in HIDDEN[depth]]
-    networks = [initial_layers(jax.random.key(7), s, f) for s, f in zip(sizes, ACTIVATIONS, strict=True)]
-    networks = jax.tree.map(lambda leaf: leaf.astype(float), networks)
-    return batch, networks, packed.layout(HIDDEN[depth], ACTIVATIONS, output_count(classes))
+    x = rng.normal(size=(46, features))
+    return jclf.Dataset(x, x[:, :classes].argmax(axis=1), weights=rng.uniform(0.5, 2, 46))
 
 
-def task_for(objective, params, batch, solver, batch_size, which=slice(None), epochs=15):
-    owners = packed.owners_like(objective, params) if isinstance(objective, packed.Pack) else None
-    rates = RATES[which]
-    never = np.full(len(rates), training.NEVER, np.int32)
-    members = members_of(params, owners)
-    return training.Task(
-        objective, members, batch, None, ROWS, epochs, rates, PENALTIES[which], 0 * rates, never, solver, batch_size
-    )
-
-
-def trained(task, params, seeds=(0,)):
-    keys = jax.vmap(jax.random.key)(jnp.array(seeds))
-    stacked = jax.tree.map(lambda leaf: np.stack([leaf] * len(seeds)), params)
-    return training.train(task, keys, stacked, local_mesh(0, 1), lambda _: None)
-
-
-def seed_of(state, seed=0):
-    return jax.tree.map(lambda leaf: leaf[seed], state.kept)
-
-
-def assert_same(a, b, atol=1e-9):
-    np.testing.assert_allclose(ravel_pytree(a)[0], ravel_pytree(b)[0], atol=atol, rtol=0)
+def bundle(depth, **settings):
+    return [
+        jclf.MLP(hidden, activation, **{"learning_rate": rate, "l2": l2, "epochs": 12} | settings)
+        for hidden, (activation, rate, l2) in zip(HIDDEN[depth], VARIED, strict=True)
+    ]
 
 
 @pytest.mark.parametrize(
-    ("solver", "batch_size", "depth", "classes", "gram"),
+    ("settings", "depth", "classes", "features"),
     [
-        (Descent(), None, 1, 2, False),
-        (Descent(momentum=0.5), 5, 2, 3, False),
-        (Descent(adam=True), 5, 1, 3, False),
-        (LBFGS(), None, 2, 2, False),
-        (Descent(), None, 1, 3, True),
-        (Descent(momentum=0.5), None, 2, 2, True),
+        ({"solver": "gd"}, 1, 2, 6),
+        ({"solver": "sgd", "momentum": 0.5, "batch_size": 5}, 2, 3, 6),
+        ({"solver": "adam", "batch_size": 5, "loss": "squared_error"}, 1, 3, 6),
+        ({"solver": "adam", "learning_rate": optax.cosine_decay_schedule(0.1, 12), "early_stopping": True}, 1, 3, 6),
+        ({"solver": "lbfgs"}, 2, 2, 6),
+        ({"solver": "gd"}, 1, 3, 40),  # the Gram form
+        ({"solver": "gd", "momentum": 0.5, "reduction": "sum", "learning_rate": 0.01}, 2, 2, 40),
     ],
 )
-def test_a_pack_trains_each_network_as_the_plain_loop_does(solver, batch_size, depth, classes, gram):
-    batch, networks, pack = setting(depth, classes)
-    start = packed.join(networks)
-    params, rows = (packed.to_gram(start, batch.x), batch._replace(x=batch.x @ batch.x.T)) if gram else (start, batch)
-    together = trained(task_for(pack, params, rows, solver, batch_size), params)
-    wide = packed.from_gram(seed_of(together), start, batch.x) if gram else seed_of(together)
-    for index in (0, 2):
-        plain = backprop.OneNetwork(ACTIVATIONS[index])
-        alone = trained(task_for(plain, networks[index], batch, solver, batch_size, [index]), networks[index])
-        assert_same(packed.extract(pack, wide, index), seed_of(alone))
-        assert_same(together.curves[0, :15, 0, index], alone.curves[0, :15, 0, 0])
-
-
-def test_the_plain_loop_is_a_python_loop_over_optax_and_autodiff():
-    batch, (layers, *_), _ = setting(1, 3)
-    state = trained(task_for(backprop.OneNetwork(ACTIVATIONS[0]), layers, batch, Descent(adam=True), None, [0]), layers)
-    adam = optax.adam(RATES[0])
-    memory = adam.init(layers)
-    for _ in range(15):
-        updates, memory = adam.update(jax.grad(backprop.loss)(layers, ACTIVATIONS[0], batch, PENALTIES[0]), memory)
-        layers = optax.apply_updates(layers, updates)
-    assert_same(seed_of(state), layers)
-
-
-def test_seeds_in_one_vmap_keep_their_own_batch_order():
-    batch, networks, pack = setting(1, 3)
-    start = packed.join(networks)
-    task = task_for(pack, start, batch, Descent(), 5)
-    wide = trained(task, start, seeds=(0, 1, 2))
-    assert_same(seed_of(wide, 2), seed_of(trained(task, start, seeds=(2,))))
-    assert np.abs(seed_of(wide, 0)[0].kernel - seed_of(wide, 1)[0].kernel).max() > 1e-4
+def test_every_network_of_a_pack_trains_as_it_does_on_the_plain_path(monkeypatch, settings, depth, classes, features):
+    data, networks, packs = rows(classes, features), bundle(depth, **settings), []
+    layout = packed.layout
+    monkeypatch.setattr(packed, "layout", lambda **parts: packs.append(parts["hidden"]) or layout(**parts))
+    together = jclf.sweep(data, networks, seeds=[3], cv=2, score_epochs=features < 40)
+    monkeypatch.setattr(mlp_packing, "can_be_packed", lambda _: False)
+    alone = jclf.sweep(data, networks, seeds=[3], cv=2, score_epochs=features < 40)
+    assert [len(pack) for pack in packs] == [3, 3]
+    for network in networks:
+        pd.testing.assert_frame_equal(together.predictions(network), alone.predictions(network), atol=1e-4)
+        pd.testing.assert_frame_equal(together.loss_curves(network), alone.loss_curves(network), atol=1e-4)
 
 
 def test_an_overflowing_network_leaves_its_neighbours_untouched():
-    batch, networks, pack = setting(2, 3)
-    start = packed.join(networks)
-    task = task_for(pack, start, batch, Descent(), None)
-    calm, wild = trained(task, start), trained(replace(task, learning_rate=np.array([1e300, *RATES[1:]])), start)
-    assert wild.progress.tolist() == [[training.Progress.DIVERGED, 0, 0]]
-    for index in (1, 2):
-        assert_same(packed.extract(pack, seed_of(wild), index), packed.extract(pack, seed_of(calm), index), atol=0)
+    calm = bundle(2, solver="gd")
+    wild = [calm[0].with_settings(learning_rate=1e30), *calm[1:]]
+    one, other = (jclf.sweep(rows(3), networks, cv=2).runs for networks in (calm, wild))
+    assert (other.status == "diverged").tolist() == [True] * 2 + [False] * 4
+    assert one.log_loss[2:].tolist() == other.log_loss[2:].tolist()
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_main_programs_lower_for_accelerators_in_full_float32(platform):
-    batch, networks, pack = setting(1, 3)
-    mesh, start = local_mesh(0, 1), packed.join(networks)
-    with jax.enable_x64(False):
+def test_the_main_programs_lower_for_accelerators_in_full_float32(platform, monkeypatch):
+    programs = []
 
-        def lowered(function, *arguments):
-            return jax.export.export(function, platforms=[platform])(*arguments).mlir_module()
+    def lowered(function, *arguments):
+        programs.append(jax.export.export(function, platforms=[platform])(*arguments).mlir_module())
 
-        def loop(objective, params, rows, solver, size, which=slice(None)):
-            task = task_for(objective, params, rows, solver, size, which)
-            stacked = jax.tree.map(lambda leaf: np.stack([leaf] * 3), params)
-            states = training.start(task, jax.random.split(jax.random.key(0), 3), stacked)
-            return lowered(training.advance, task, states, np.int32(0), np.int32(5), mesh)
-
-        def search(dtype):
-            arrays = np.zeros((1, 8, 16), dtype), np.zeros((64, 16), dtype), np.zeros(64, np.float32)
-            return lowered(shortlist.lowest_scores, *arrays, shortlist._products, 4, mesh)
-
-        programs = [
-            loop(pack, start, batch, Descent(adam=True), 5),
-            loop(pack, start, batch, LBFGS(), None),
-            loop(pack, packed.to_gram(start, batch.x), batch._replace(x=batch.x @ batch.x.T), Descent(), None),
-            loop(logistic.Preconditioned(np.eye(FEATURES)), np.zeros((FEATURES, 3)), batch, LBFGS(), None, [0]),
-            lowered(packed.probabilities, pack, start, batch.x),
-            search(np.float32),
-            search(np.int8),
-        ]
+    for module, name in ((loop, "advance"), (answers, "answer")):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *arguments, real=real: lowered(real, *arguments) or real(*arguments))
+    for data, networks in [
+        (rows(3), bundle(1, solver="adam", batch_size=5, epochs=1)),
+        (rows(3), bundle(1, solver="lbfgs", epochs=1)),
+        (rows(3, 40), bundle(1, solver="gd", epochs=1)),
+        (rows(3), jclf.MLP(dropout=0.1, epochs=1)),
+        (rows(3), jclf.Logistic(solver="lbfgs", epochs=1)),
+    ]:
+        jclf.sweep(data, networks, cv=jclf.Holdout(), score_train=False)
+    for dtype in (np.float32, np.int8):
+        arrays = np.zeros((1, 8, 16), dtype), np.zeros((64, 16), dtype), np.zeros(64, np.float32)
+        lowered(shortlist.lowest_scores, *arrays, shortlist._products, 4, local_mesh(0, 1))
+    assert len(programs) >= 11
     for program in programs:
         products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
         assert products

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jclf.core import search as module
 from jclf.core.devices import local_mesh
-from jclf.core.votes import sorted_order
+from jclf.fast import search as module
+from jclf.fast.votes import sorted_order
 
 KINDS = {
     "normal": lambda rng, shape: rng.normal(size=shape),
@@ -22,9 +22,9 @@ KINDS = {
 }
 
 
-def search(points, queries, k, stretch, power):
+def search(points, queries, k, stretch, power, direct_work=0):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(module, "DIRECT_WORK", 0)
+        patch.setattr(module, "DIRECT_WORK", direct_work)
         return module.search(points, queries, k, stretch, power, local_mesh(), lambda _: None)
 
 
@@ -48,6 +48,8 @@ def test_neighbours_are_those_of_a_float64_brute_force(kind, seed, features, pow
     expected, order = brute_force(points, queries, 5, stretch, power)
     np.testing.assert_array_equal(indices, order)
     np.testing.assert_allclose(distances, expected, rtol=1e-12)
+    by_the_textbook = search(points, queries, 5, stretch, power, direct_work=np.inf)
+    np.testing.assert_array_equal(by_the_textbook, (distances, indices))
 
 
 def test_a_low_default_precision_and_an_absurd_query_change_nothing():

@@ -15,13 +15,13 @@ import numpy as np
 import pytest
 from scipy.stats import norm, uniform
 
-from jclf.data import builtin, faces, simulated
+from jclf.data.builtin import faces, named, simulated
 from jclf.data.load import load
 from jclf.errors import InputError
 
 IMAGES = gzip.compress(bytes.fromhex("00000803 00000002 00000001 00000002 01020304"))
 LABELS = gzip.compress(bytes.fromhex("00000801 00000002 0509"))
-TINY_MNIST = {name: IMAGES if "images" in name else LABELS for name in builtin.MNIST_SHA256}
+TINY_MNIST = {name: IMAGES if "images" in name else LABELS for name in named.MNIST_SHA256}
 
 
 @pytest.fixture
@@ -48,8 +48,8 @@ def server(tmp_path, monkeypatch):
         checksums = {name: hashlib.sha256(content).hexdigest() for name, content in TINY_MNIST.items()}
         monkeypatch.setenv("JCLF_DATA_DIR", str(tmp_path))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(builtin, "MNIST_URL", address)
-        monkeypatch.setattr(builtin, "MNIST_SHA256", checksums)
+        monkeypatch.setattr(named, "MNIST_URL", address)
+        monkeypatch.setattr(named, "MNIST_SHA256", checksums)
         monkeypatch.setattr(faces, "URLS", (address + "faces.tar.gz", address + "faces.zip"))
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         yield state
@@ -100,7 +100,7 @@ def test_the_faces_come_from_the_second_address_if_the_first_is_corrupt(faces_ar
 
 
 def test_mnist(real_data):
-    for name in builtin.MNIST_SHA256:
+    for name in named.MNIST_SHA256:
         real_data(f"mnist/{name}")
     data = load("mnist")
     assert (data.x.shape, data.x.dtype, data.test.x.shape) == ((60_000, 784), np.uint8, (10_000, 784))
@@ -195,7 +195,7 @@ print(json.dumps([examples(theirs) == examples(ours), examples(theirs.test) == e
 
 def test_tfds_gives_the_same_mnist_offline(real_data, require, tmp_path):
     require(find_spec("tensorflow_datasets"), "needs the extra jclf[tfds]")
-    folder = [real_data(f"mnist/{name}") for name in builtin.MNIST_SHA256][-1].parent.parent
+    folder = [real_data(f"mnist/{name}") for name in named.MNIST_SHA256][-1].parent.parent
     environment = os.environ | {"JCLF_DATA_DIR": str(folder), "TFDS_DATA_DIR": str(tmp_path)}
     output = subprocess.check_output([sys.executable, "-c", TFDS_SCRIPT], env=environment)
     assert json.loads(output) == [True, True]

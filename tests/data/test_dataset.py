@@ -9,8 +9,8 @@ from sklearn.impute import SimpleImputer
 
 from jclf.data.dataset import Dataset
 from jclf.data.encoding import Encoding, encode, encoded_width, fit_encoding
-from jclf.data.labels import match_labels
 from jclf.data.schema import Column, Schema
+from jclf.data.tables.labels import match_labels
 from jclf.errors import InputError
 
 FRAME = pd.DataFrame(

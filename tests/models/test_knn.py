@@ -9,8 +9,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 
 import jclf
-from jclf.core.search import Neighbours
-from jclf.core.votes import tally, voters_of
+from jclf.fast.search import Neighbours
+from jclf.fast.votes import tally, voters_of
 from jclf.models import knn
 
 

@@ -6,11 +6,11 @@ import pytest
 from sklearn import linear_model
 
 import jclf
-from jclf.core import backprop
-from jclf.core.activations import resolve
-from jclf.core.initial import initial_layers
+from jclf.core import backprop, losses
+from jclf.core.activations import ACTIVATIONS
+from jclf.core.layers import Layer, initial_layers
 from jclf.core.losses import Batch
-from jclf.core.shuffle import secrets_of, shuffled
+from jclf.core.shuffle import shuffled
 from jclf.models.examples import Shape
 
 
@@ -112,9 +112,9 @@ def test_the_papers_raw_settings_are_plain_descent_on_the_summed_error(shape):
         scale="none",
         patience=None,
     )
-    layers = initial_layers(jax.random.key(4), (shape[1], 3, 3), resolve("logistic"), 0.5)
+    layers = initial_layers(jax.random.key(4), (shape[1], 3, 3), 0.5)
     assert 0.4 < np.abs(layers[0].kernel).max() <= 0.5
-    slope = jax.jit(jax.grad(lambda w: backprop.loss(w, resolve("logistic"), Batch(x, y, jnp.ones(len(y))), 0)))
+    slope = jax.jit(lambda w: backprop.gradient(w, ACTIVATIONS["logistic"], Batch(x, y, jnp.ones(len(y)))))
     for _ in range(200):
         layers = jax.tree.map(lambda w, g: w - 0.01 * g, layers, slope(layers))
     np.testing.assert_allclose(jclf.fit(jclf.Dataset(x, y), raw, seed=4).params["kernel0"], layers[0].kernel, atol=1e-4)
@@ -135,7 +135,7 @@ def test_a_trained_network_is_an_ordinary_flax_module(iris):
 def test_r_nnet_gives_the_same_probabilities_and_loss(iris, rscript, tmp_path, classes):
     data = jclf.Dataset(iris.x, np.minimum(2 - iris.y, classes - 1))
     model = jclf.fit(data, jclf.MLP(4, l2=1.0))
-    layers = [backprop.Layer(model.params[f"kernel{d}"], model.params[f"bias{d}"]) for d in (0, 1)]
+    layers = [Layer(model.params[f"kernel{d}"], model.params[f"bias{d}"]) for d in (0, 1)]
     x = model.scaled(data)
     np.savetxt(tmp_path / "x", np.column_stack([x, data.y]))
     np.savetxt(tmp_path / "w", np.concatenate([np.vstack([bias, kernel]).T.ravel() for kernel, bias in layers]))
@@ -147,7 +147,8 @@ def test_r_nnet_gives_the_same_probabilities_and_loss(iris, rscript, tmp_path, c
     np.testing.assert_allclose(model.predict_proba(data)[:, int(classes == 2) :].ravel(), theirs, atol=1e-6, rtol=0)
     with jax.enable_x64(True):
         wide = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), layers)
-        ours = backprop.loss(wide, resolve("logistic"), Batch(jnp.asarray(x, float), data.y, jnp.ones(len(x))), 0)
+        logits = backprop.forward(wide, ACTIVATIONS["logistic"], jnp.asarray(x, float))[1][-1]
+        ours = losses.cross_entropy(logits, data.y).sum()
     assert float(ours) == pytest.approx(loss, abs=1e-6)
 
 
@@ -165,7 +166,7 @@ def test_the_perceptron_stops_on_separable_classes_and_not_on_xor():
 
 def test_one_perceptron_epoch_is_scikit_learns_on_the_same_order(iris):
     x = np.round(10 * iris.x)
-    order = np.asarray(shuffled(secrets_of(jax.random.key(3)), jnp.int32(0), jnp.int32(150), 150))
+    order = np.asarray(shuffled(jax.random.key(3), jnp.int32(0), jnp.int32(150), 150))
     theirs = linear_model.Perceptron(shuffle=False).partial_fit(x[order], iris.y[order], classes=[0, 1, 2])
     ours = jclf.fit(jclf.Dataset(x, iris.y), jclf.Perceptron(epochs=1, scale="none"), seed=3)
     np.testing.assert_allclose(ours.params["kernel"].T, theirs.coef_, atol=1e-3)

@@ -16,9 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jclf
-from jclf.selection import engine, records
-from jclf.selection.files import json_array, read_json_array
-from jclf.selection.store import Store
+from jclf.engine import jobs, records
+from jclf.engine.store import Store
+from jclf.models.archive import json_array, read_json_array
 
 FORMAT_1 = Path(__file__).parents[1] / "format1"
 GRID = [jclf.Logistic(), *jclf.grid(jclf.KNN, k=[1, 3])]
@@ -84,7 +84,7 @@ def test_a_format_1_sweep_still_opens_and_is_not_mixed_with_new_runs(tmp_path, t
 
 def test_runs_of_a_jclf_that_trained_differently_are_kept_but_not_reused(iris, tmp_path, monkeypatch, trained):
     with monkeypatch.context() as patch:
-        for module in (records, engine):
+        for module in (records, jobs):
             patch.setattr(module, "trainer", lambda: "another")
         jclf.sweep(iris, GRID, out=tmp_path)
     for expected in (15, 0):
@@ -139,8 +139,8 @@ def test_a_mangled_model_is_refused_or_unharmed(table, tmp_path_factory, positio
 @pytest.fixture
 def trained(monkeypatch):
     """The keys of the runs that are trained, as opposed to read back."""
-    keys, record = [], engine._record
-    monkeypatch.setattr(engine, "_record", lambda key, *rest: keys.append(key) or record(key, *rest))
+    keys, record = [], jobs._record
+    monkeypatch.setattr(jobs, "_record", lambda key, *rest: keys.append(key) or record(key, *rest))
     return keys
 
 

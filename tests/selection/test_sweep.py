@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 import jclf
 from jclf.core import devices
-from jclf.models import mlp_training
+from jclf.models import mlp_packing
 
 NETWORKS = jclf.grid(
     jclf.MLP,
@@ -45,8 +45,7 @@ def test_a_network_is_the_same_alone_as_in_a_sweep(iris):
 def test_chunks_and_the_accelerators_wide_vmap_give_the_same_records(iris, monkeypatch):
     expected = jclf.sweep(iris, NETWORKS, seeds=3, cv=2).runs
     monkeypatch.setattr(devices, "prefers_wide_vmap", lambda: True)
-    monkeypatch.setattr(mlp_training, "BUNDLE_BYTES", 25_000)
-    assert devices.placement(3).width == 3
+    monkeypatch.setattr(mlp_packing, "BUNDLE_BYTES", 25_000)
     assert len(jclf.MLP.bundles(NETWORKS, jclf.models.examples.Shape.of(iris))) > 1
     pd.testing.assert_frame_equal(jclf.sweep(iris, NETWORKS, seeds=3, cv=2).runs, expected, rtol=1e-4)
 

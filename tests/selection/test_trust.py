@@ -34,9 +34,9 @@ def test_on_noise_the_headline_is_chance_and_the_best_score_is_not():
 
 def test_one_candidates_interval_is_binomial_and_groups_widen_it():
     losses = (np.arange(2000) < 400)[None].astype(float)
-    rows = bootstrap.plain(bootstrap.resample(losses, np.ones(2000), np.arange(2000)), 0)
+    rows = bootstrap.fixed(bootstrap.resample(losses, np.ones(2000), np.arange(2000)), 0)
     np.testing.assert_allclose(rows[1:], stats.binomtest(400, 2000).proportion_ci(), atol=0.003)
-    groups = bootstrap.plain(bootstrap.resample(losses, np.ones(2000), np.arange(2000) // 20), 0)
+    groups = bootstrap.fixed(bootstrap.resample(losses, np.ones(2000), np.arange(2000) // 20), 0)
     np.testing.assert_allclose(groups[1:], stats.binomtest(20, 100).proportion_ci(), atol=0.02)
 
 
@@ -44,7 +44,7 @@ def test_an_interval_from_ten_units_covers_the_truth():
     rng, units = np.random.default_rng(0), np.arange(500) // 50
     losses = (rng.random((300, 500)) < rng.beta(3, 7, (300, 10))[:, units]).astype(float)
     resamples = bootstrap.resample(losses, np.ones(500), units)
-    assert np.mean([low < 0.3 < high for _, low, high in (bootstrap.plain(resamples, n) for n in range(300))]) > 0.92
+    assert np.mean([low < 0.3 < high for _, low, high in (bootstrap.fixed(resamples, n) for n in range(300))]) > 0.92
 
 
 def test_a_large_group_counts_by_its_rows_however_many_candidates_there_are():

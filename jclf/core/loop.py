@@ -1,0 +1,169 @@
+"""The one compiled loop: epochs of `training.train_epoch`, `vmap`-ed over seeds, until every model has stopped.
+
+Networks, perceptrons and large logistic regressions all run through it.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from jclf.core import training
+from jclf.core.devices import AXIS, full_precision, in_blocks, replicate, shard
+from jclf.core.learners import STATIC, Learner, Solver
+from jclf.core.losses import Batch
+from jclf.core.stopping import RUNNING, Stopping, Watch
+from jclf.core.training import TrainState
+
+CURVE_POINTS = 1000
+"""The most epochs between two pauses. Curves are collected at each pause, so the number of epochs is not a shape."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Problem:
+    """What all the seeds share."""
+
+    learner: Learner
+    solver: Solver
+    stopping: Stopping
+    data: Batch
+    rows: int
+    """Rows of `data` beyond these are padding."""
+    batch_size: int | None = field(default=None, metadata=STATIC)
+    validation: Batch | None = None
+    """If given, its loss decides when to stop and which epoch to keep."""
+    held_out: Batch | None = None
+    """If given, its error is recorded. It has no effect on training."""
+
+
+class Seed(NamedTuple):
+    """One seed's training so far."""
+
+    key: PRNGKeyArray
+    state: TrainState
+    watch: Watch
+    kept: PyTree
+    """The answer, as Flax variables: those at the last epoch, or at the lowest validation loss."""
+    curves: Float[Array, "points 3 *networks"]
+    """Training loss, validation loss and held-out error in the latest epochs."""
+
+
+class Trained(NamedTuple):
+    """On the host, with a leading axis of seeds."""
+
+    variables: PyTree
+    status: Int[np.ndarray, "seeds *networks"]
+    epochs: Int[np.ndarray, "seeds *networks"]
+    curves: Float[np.ndarray, "seeds epochs 3 *networks"]
+
+
+def first_epoch(problem: Problem, key: PRNGKeyArray, variables: PyTree) -> Seed:
+    params, model_state = variables["params"], {name: part for name, part in variables.items() if name != "params"}
+    state = TrainState(params, model_state, problem.solver.optimizer(problem.learner).init(params))
+    watch = problem.stopping.start()
+    return Seed(key, state, watch, variables, jnp.zeros((CURVE_POINTS, 3, *watch.best.shape), watch.best.dtype))
+
+
+def next_epoch(problem: Problem, seed: Seed, epoch: Array) -> Seed:
+    """One epoch for one seed. A network that has stopped is still computed, but nothing of it is kept."""
+    learner, watch = problem.learner, seed.watch
+    step = partial(training.train_step, learner.objective, problem.solver.optimizer(learner))
+    state, loss, first_loss = training.train_epoch(
+        step, seed.state, problem.data, seed.key, epoch, problem.batch_size, problem.rows, watch.best.shape
+    )
+    params, loss = problem.solver.answer(state, loss)
+    variables = {"params": params, **state.model_state}
+
+    validation_loss, _ = _loss_and_error(learner, variables, problem.validation, like=loss)
+    _, held_out_error = _loss_and_error(learner, variables, problem.held_out, like=loss)
+    watched, keep = loss, watch.status == RUNNING
+    if problem.validation is not None:
+        watched, keep = validation_loss, keep & (validation_loss < watch.best)
+    return Seed(
+        key=seed.key,
+        state=state,
+        watch=problem.stopping.update(watch, epoch, loss, first_loss, watched),
+        kept=jax.tree.map(jnp.where, learner.spread(keep, variables), variables, seed.kept),
+        curves=seed.curves.at[epoch % CURVE_POINTS].set(jnp.stack([loss, validation_loss, held_out_error])),
+    )
+
+
+def next_epoch_for_seeds(problem: Problem, seeds: Seed, epoch: Array) -> Seed:
+    if len(seeds.key) > 1:
+        return jax.vmap(next_epoch, in_axes=(None, 0, None))(problem, seeds, epoch)
+    # Even a vmap over one seed makes the CPU compiler transpose a copy of every batch.
+    seed = next_epoch(problem, jax.tree.map(lambda leaf: leaf[0], seeds), epoch)
+    return jax.tree.map(lambda leaf: leaf[None], seed)
+
+
+def _loss_and_error(learner: Learner, variables: PyTree, data: Batch | None, like: Array) -> tuple[Array, Array]:
+    if data is None:
+        return jnp.full_like(like, jnp.nan), jnp.full_like(like, jnp.nan)
+
+    def by_row(batch: Batch) -> tuple[Array, Array]:
+        losses, probabilities = learner.assess(variables, batch)
+        return losses, probabilities.argmax(axis=-2) != jnp.broadcast_to(batch.y, losses.shape)
+
+    losses, wrong = in_blocks(by_row, data)
+    return losses @ data.weights, wrong.astype(like.dtype) @ data.weights
+
+
+@jax.jit
+def start(problem: Problem, keys: PRNGKeyArray, variables: PyTree) -> Seed:
+    return jax.vmap(first_epoch, in_axes=(None, 0, 0))(problem, keys, variables)
+
+
+@partial(jax.jit, static_argnames="mesh", donate_argnames="seeds")
+@full_precision
+def advance(problem: Problem, seeds: Seed, first: Array, last: Array, mesh: Mesh) -> Seed:
+    """Epochs `first` up to `last` for every seed. Each device loops over its own seeds, with no exchange."""
+
+    def loop(problem: Problem, seeds: Seed, first: Array, last: Array) -> Seed:
+        return jax.lax.while_loop(
+            lambda carry: (carry[1] < last) & jnp.any(carry[0].watch.status == RUNNING),
+            lambda carry: (next_epoch_for_seeds(problem, *carry), carry[1] + 1),
+            (seeds, first),
+        )[0]
+
+    shared, split = PartitionSpec(), PartitionSpec(AXIS)
+    sharded = jax.shard_map(loop, mesh=mesh, in_specs=(shared, split, shared, shared), out_specs=split, check_vma=False)
+    return sharded(problem, seeds, first, last)
+
+
+def run(
+    problem: Problem,
+    keys: PRNGKeyArray,
+    variables: PyTree,
+    lengths: Sequence[int],
+    mesh: Mesh,
+    tick: Callable[[float], None],
+) -> Iterator[Trained]:
+    """Train every seed, and yield the result after each of these rising numbers of epochs.
+
+    `keys` and `variables` have a leading axis of seeds that `mesh` divides. A compiled loop cannot be interrupted,
+    so it runs about a second at a time, and `tick` gets the share done in between. Where the pauses fall has no
+    effect on the result.
+    """
+    problem = replicate(problem, mesh)
+    seeds = shard(start(problem, *shard((keys, variables), mesh)), mesh)
+    done, epochs_at_once, running, curves = 0, 1, True, []
+    for length in lengths:
+        while running and done < length:
+            began, last = time.perf_counter(), min(done + epochs_at_once, length)
+            seeds = advance(problem, seeds, np.int32(done), np.int32(last), mesh)
+            curves.append(np.array(seeds.curves)[:, np.arange(done, last) % CURVE_POINTS])
+            running = bool(np.any(np.array(seeds.watch.status) == RUNNING))
+            epochs_per_second = int((last - done) / (time.perf_counter() - began))
+            done, epochs_at_once = last, max(1, min(30 * epochs_at_once, CURVE_POINTS, epochs_per_second))
+            tick(done / lengths[-1])
+        # Copies, because the next call to `advance` reuses the memory of these arrays.
+        kept, status, epochs = jax.tree.map(np.array, (seeds.kept, seeds.watch.status, seeds.watch.epochs))
+        yield Trained(kept, status, epochs, np.concatenate(curves, axis=1))

@@ -1,0 +1,1 @@
+"""The data sets that `jclf.load` knows by name."""

@@ -1,0 +1,85 @@
+"""Image-classification sets from TensorFlow Datasets, through the extra `jclf[tfds]`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+import numpy as np
+
+from jclf.data import limits
+from jclf.data.builtin.downloads import data_dir
+from jclf.data.dataset import Dataset
+from jclf.data.images import MAX_SIDE, shrunk, to_pixels
+from jclf.errors import InputError
+
+
+def load_tfds(name: str) -> Dataset:
+    """The train split, with the test split (or else the validation split) as its test set."""
+    builder, image_key, label_key = _prepare(name)
+    height, width, channels = builder.info.features[image_key].shape
+    size = shrunk((height, width)) if height and width else (MAX_SIDE, MAX_SIDE)
+    shape = size if channels == 1 else (*size, 3)
+    class_names = np.array(builder.info.features[label_key].names)
+    if all(label.isdecimal() for label in class_names):
+        class_names = class_names.astype(np.int64)
+
+    def read(split: str) -> tuple[np.ndarray, np.ndarray] | None:
+        examples = builder.as_data_source(split=split)
+        limits.check_cells(len(examples), int(np.prod(shape)), f"tfds:{name}", "Choose a smaller set.")
+        x, y = np.empty((len(examples), *shape), np.uint8), np.empty(len(examples), np.int64)
+        for row, example in enumerate(examples):
+            x[row], y[row] = _fit(example[image_key], shape), example[label_key]
+        labelled = y >= 0  # Some sets withhold their test labels, as -1.
+        return (x[labelled], class_names[y[labelled]]) if labelled.any() else None
+
+    splits = builder.info.splits
+    if "train" not in splits or (train := read("train")) is None:
+        raise InputError(f"tfds:{name} has no labelled train split. Its splits are {', '.join(splits)}.")
+    test = next(filter(None, (read(split) for split in ("test", "validation") if split in splits)), None)
+    data = Dataset(*train, test=test, name=f"tfds:{name}")
+    if size == (height, width):
+        return data
+    return data.replace(notes=(*data.notes, f"Resized the images to {size[1]} pixels wide by {size[0]} high."))
+
+
+def _prepare(name: str) -> tuple[Any, str, str]:
+    """The set's builder, ready to read, and the keys of its image and its label."""
+    try:
+        import tensorflow_datasets as tfds
+    except ImportError as error:
+        raise InputError(
+            f"tfds:{name} needs the extra jclf[tfds]. In jclf's folder, run: pip install '.[tfds]'"
+        ) from error
+
+    try:
+        builder = tfds.builder(name, file_format="array_record")
+    except ValueError as error:
+        raise InputError(f"TensorFlow Datasets cannot find {name!r}. See its catalogue for the names.") from error
+    keys = builder.info.supervised_keys or ("image", "label")
+    features = builder.info.features
+    kinds = [features[key] if isinstance(key, str) and key in features else None for key in keys]
+    if len(keys) != 2 or not all(map(isinstance, kinds, (tfds.features.Image, tfds.features.ClassLabel))):
+        raise InputError(f"tfds:{name} is not an image-classification set: it lacks an image or a class.")
+
+    local_files = data_dir() / builder.name
+    config = tfds.download.DownloadConfig(manual_dir=local_files, try_download_gcs=False)
+    try:
+        with redirect_stdout(sys.stderr):  # It prints its progress, and standard output is for results.
+            builder.download_and_prepare(download_config=config)
+    except Exception as error:
+        raise InputError(
+            f"TensorFlow Datasets could not prepare {name!r}: {error}\n"
+            f"Offline, put the set's original files in {local_files}."
+        ) from error
+    return builder, *keys
+
+
+def _fit(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    from PIL import Image
+
+    pixels = pixels[..., 0] if pixels.shape[-1] == 1 else pixels
+    if pixels.shape == shape and pixels.dtype == np.uint8:
+        return pixels
+    return to_pixels(Image.fromarray(pixels), shape).round().astype(np.uint8)

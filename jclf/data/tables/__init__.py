@@ -1,0 +1,1 @@
+"""The table reader: from a file to cells, to columns, to features and labels."""

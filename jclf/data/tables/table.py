@@ -1,0 +1,106 @@
+"""A table whose header has been found and whose columns are yet to be interpreted."""
+
+from __future__ import annotations
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jclf.data.tables.cells import spelling_key
+from jclf.errors import InputError
+
+
+@dataclass(frozen=True)
+class Table:
+    frame: pd.DataFrame
+    """Columns have distinct names. The index holds what to call each row in messages."""
+    source: str
+    row_word: str = "row"
+    named: bool = True
+    decimal: str | None = None
+    """The decimal mark, if the user gave one."""
+    separator: str | None = None
+    notes: tuple[str, ...] = ()
+    blank_rows: tuple[int, ...] = ()
+    """Rows of empty cells between the others, which are not in `frame`."""
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame, source: str, decimal: str | None = None) -> Table:
+        renamed = frame.set_axis(distinct_names(frame.columns), axis="columns")
+        named = not isinstance(frame.columns, pd.RangeIndex)
+        return cls(renamed, source, named=named, decimal=decimal)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.frame.columns)
+
+    def take(self, rows: np.ndarray) -> Table:
+        return replace(self, frame=self.frame.iloc[rows])
+
+    def where(self, name: str, row: int | np.integer) -> str:
+        """The place of a cell, to open a message."""
+        return f"{self.source}, {self.row_word} {self.frame.index[row]}, column {name!r}"
+
+    def find(self, wanted: Any) -> str:
+        """The column that a user means by a name or by a position counted from 1."""
+        if (name := match_name(str(wanted), self.names)) is not None:
+            return name
+        positions = {str(i): name for i, name in enumerate(self.names, 1)}
+        positions["last"] = positions["-1"] = self.names[-1]
+        if str(wanted) in positions:
+            return positions[str(wanted)]
+        advice = suggestion(str(wanted), self.names)
+        if not self.named:
+            advice += " The table seems to have no header; if it has, pass --header (header=True in Python)."
+        raise InputError(
+            f"{self.source} has no column {str(wanted)!r}.{advice} Its columns are {listing(self.names, 30)}."
+        )
+
+
+def distinct_names(header: Iterable[Any]) -> list[str]:
+    """Name the unnamed columns by position, and number the repeats."""
+    names: dict[str, None] = {}
+    for position, cell in enumerate(header, 1):
+        name = unicodedata.normalize("NFC", " ".join(str(cell).split())) or f"column{position}"
+        if name in names:
+            name = next(numbered for n in count(2) if (numbered := f"{name} ({n})") not in names)
+        names[name] = None
+    return list(names)
+
+
+def match_name(wanted: str, names: Sequence[str]) -> str | None:
+    """The one name that equals `wanted`: exactly, or but for case, or but for accents and underscores."""
+    if wanted in names:
+        return wanted
+    for key in (spelling_key, name_key):
+        found = [name for name in names if key(name) == key(wanted)]
+        if len(found) == 1:
+            return found[0]
+    return None
+
+
+def name_key(text: str) -> str:
+    """Folded, without accents, and with underscores as spaces."""
+    letters = unicodedata.normalize("NFD", spelling_key(text.replace("_", " ")))
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+
+def suggestion(wanted: str, names: Iterable[str]) -> str:
+    by_key = {spelling_key(name): name for name in names}
+    close = difflib.get_close_matches(spelling_key(wanted), by_key, n=1)
+    return f" Did you mean {by_key[close[0]]!r}?" if close else ""
+
+
+def listing(items: Iterable[Any], most: int = 8) -> str:
+    shown = [repr(item) for item in items]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def counted(number: int | np.integer, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Optimisations of `jclf.core`, each tested against it. Nothing here is needed to understand a method."""

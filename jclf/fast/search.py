@@ -1,0 +1,120 @@
+"""Exact nearest neighbours: a fast shortlist, then a float64 check that proves it or asks for a longer one."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Float, Int
+
+from jclf.core.devices import cores
+from jclf.fast.shortlist import Rows, Shortlist, byte_shortlist, float_shortlist, textbook_shortlist, tree_shortlist
+
+TREE_FEATURES = 8
+DIRECT_WORK = 6e7
+"""Up to this many queries × points × features, every distance is simply measured."""
+
+
+class Neighbours(NamedTuple):
+    distances: Float[np.ndarray, "queries k"]
+    indices: Int[np.ndarray, "queries k"]
+
+
+def search(
+    points: Rows,
+    queries: Rows,
+    k: int,
+    stretch: Float[np.ndarray, " features"],
+    power: int,
+    mesh: Mesh,
+    tick: Callable[[float], None],
+) -> Neighbours:
+    """The k nearest points under (Σ |(q − p) · stretch|ᵖᵒʷᵉʳ)^(1/power). Of two equally near, the earlier wins.
+
+    The answer is that of a float64 brute force, whichever shortlist was used and on whatever device.
+    """
+    # Taking a common factor out keeps distances between whole numbers exact, and so their ties.
+    common = stretch.max() or 1.0
+    stretch = stretch / common
+    found = Neighbours(np.empty((len(queries), k)), np.empty((len(queries), k), np.int32))
+    shortlist = _best_shortlist(points, queries, stretch, power, mesh)
+
+    def settle(pending: Int[np.ndarray, " queries"], length: int) -> Int[np.ndarray, " unproven"]:
+        block = queries[pending]
+        if length >= len(points):
+            listed = np.broadcast_to(np.arange(len(points)), (len(block), len(points)))
+            floor = np.full(len(block), np.inf)
+        else:
+            listed, floor = shortlist(block, length)
+        distances, indices = _closest(points, block, listed, k, stretch, power)
+        found.distances[pending], found.indices[pending] = distances * common, indices
+        return pending[~(distances[:, -1] < floor) & np.isfinite(floor)]
+
+    pending, length = np.arange(len(queries)), k + (1 if points.shape[1] <= TREE_FEATURES else 8)
+    if points.shape[1] <= TREE_FEATURES:
+        pending = queries[:, 0].argsort()  # neighbouring queries then visit the same parts of the tree
+    with ExitStack() as cleanup:
+        pool = ThreadPoolExecutor(min(cores(), 4))
+        cleanup.callback(pool.shutdown, cancel_futures=True)  # so that Ctrl-C need not wait for every block
+        while len(pending):
+            size = max(1, min(2560, (1 << 22) // length))
+            blocks = [pending[start : start + size] for start in range(0, len(pending), size)]
+            unproven = []
+            for rest in pool.map(settle, blocks, [length] * len(blocks)):
+                unproven.append(rest)
+                tick(len(unproven) / len(blocks))
+            pending = np.concatenate(unproven)
+            length = len(points) if _is_small(points, len(pending)) else min(4 * length, len(points))
+    return found
+
+
+def _is_small(points: Rows, queries: int) -> bool:
+    return queries * len(points) * (points.shape[1] + 30) <= DIRECT_WORK  # sorting costs about 30 features
+
+
+def _best_shortlist(points: Rows, queries: Rows, stretch: np.ndarray, power: int, mesh: Mesh) -> Shortlist:
+    if _is_small(points, len(queries)):
+        return textbook_shortlist(points, stretch, power)
+    if points.shape[1] <= TREE_FEATURES:
+        return tree_shortlist(points, stretch, power)
+    fits_int32 = points.shape[1] < 1 << 16
+    if power == 2 and fits_int32 and np.all(stretch == 1) and _whole(queries) and _whole(points):
+        lowest = float(min(points.min(), queries.min()))
+        same_kind = points.dtype == queries.dtype or lowest == 0
+        if same_kind and float(max(points.max(), queries.max())) - lowest <= 255:
+            return byte_shortlist(points, lowest, mesh)
+    return float_shortlist(points, stretch, power, mesh)
+
+
+def _whole(rows: Rows) -> bool:
+    blocks = np.array_split(rows, len(rows) // 256 + 1)
+    return rows.dtype.kind in "iu" or all(np.array_equal(block, np.rint(block)) for block in blocks)
+
+
+def _closest(
+    points: Rows, queries: Rows, listed: Int[np.ndarray, "queries length"], k: int, stretch: np.ndarray, power: int
+) -> Neighbours:
+    """Measure the listed points in float64, and keep the first k by distance and then by index."""
+    totals = np.empty(listed.shape)
+    stretched = not np.all(stretch == 1)
+    cached = max(1, 100_000 // points.shape[1])  # this many rows stay in the processor's cache
+    step = max(1, cached // listed.shape[1])
+    for start in range(0, len(queries), step):
+        for first in range(0, listed.shape[1], cached):
+            tile = slice(start, start + step), slice(first, first + cached)
+            gaps = points.take(listed[tile], axis=0).astype(np.float64, copy=False)
+            if points.shape[1] <= TREE_FEATURES:  # NumPy is slow along a short last axis
+                gaps = np.ascontiguousarray(gaps.transpose(2, 0, 1)).transpose(1, 2, 0)
+            gaps -= queries[tile[0], None, :].astype(np.float64)
+            if stretched:
+                gaps *= stretch
+            totals[tile] = np.einsum("qld,qld->ql", gaps, gaps if power == 2 else np.sign(gaps))
+
+    indices = listed[:, :k].copy()
+    unsorted = np.flatnonzero(np.any(totals[:, 1:] <= totals[:, :-1], axis=1))
+    order = np.lexsort((listed[unsorted], totals[unsorted]))[:, :k]
+    indices[unsorted] = np.take_along_axis(listed[unsorted], order, axis=1)
+    totals[unsorted, :k] = np.take_along_axis(totals[unsorted], order, axis=1)
+    return Neighbours(totals[:, :k] ** (1 / power), indices)

@@ -1,0 +1,176 @@
+"""`fit`, and the trained `Model` that it returns."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float, Int, PyTree
+
+from jclf.data.dataset import Dataset
+from jclf.data.encoding import Encoding, encode, encode_with
+from jclf.data.oddities import notes_on_new_rows
+from jclf.data.queries import Queries, read_queries
+from jclf.data.schema import Schema
+from jclf.errors import InputError
+from jclf.fast.search import Neighbours
+from jclf.models import inference
+from jclf.models.archive import json_array, npz_bytes, write_atomically
+from jclf.models.candidate import Candidate, Context, History, Params, Probabilities
+from jclf.models.examples import Encoded, Examples
+from jclf.models.knn import KNN
+from jclf.models.logistic import Logistic
+from jclf.models.scaling import Scaling
+from jclf.models.scikit import as_candidate
+from jclf.models.settings import is_plain
+from jclf.models.trainable import Trainable
+from jclf.version import __version__
+
+FORMAT = 2
+WARNINGS = {
+    "collapsed": "collapsed: it predicts one class for every row, and knows no more than the class shares.",
+    "separable": "found the classes separable, so its coefficients have no finite optimum. Use l2 > 0.",
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Model:
+    """A trained model with all it needs to read new rows.
+
+    Its methods take any `source` of rows: a DataFrame, an array, a `Dataset`, a file or a folder of images.
+    """
+
+    candidate: Candidate
+    params: Params
+    history: History
+    classes: np.ndarray
+    schema: Schema
+    encoding: Encoding
+
+    @property
+    def status(self) -> str:
+        return self.history.status
+
+    @property
+    def loss_curve(self) -> pd.DataFrame:
+        """Training and validation loss by epoch."""
+        return self.history.frame()
+
+    def predict(self, source: Any) -> np.ndarray:
+        return self.predict_with_proba(source)[0]
+
+    def predict_proba(self, source: Any) -> Probabilities:
+        """A column for each of `classes`."""
+        return self.predict_with_proba(source)[1]
+
+    def predict_with_proba(self, source: Any) -> tuple[np.ndarray, Probabilities]:
+        labels, probabilities = self.candidate.predict(self.params, self.encoded(source))
+        return self.classes[labels], probabilities
+
+    def encoded(self, source: Any) -> Encoded:
+        """The rows with blanks imputed and categories encoded."""
+        queries = source if isinstance(source, Queries) else read_queries(self.schema, source)
+        if queries is not source:  # Whoever read the rows themselves has the notes on them.
+            for note in notes_on_new_rows(self.schema, queries.x):
+                warnings.warn(note, RuntimeWarning, stacklevel=2)
+        return encode(self.encoding, queries.x)
+
+    def neighbours(self, source: Any) -> Neighbours:
+        """KNN: the distances, in scaled units, and positions in the training data of each row's neighbours."""
+        return self._as(KNN, "neighbours").neighbours(self.params, self.encoded(source))
+
+    def coefficients(self) -> pd.DataFrame:
+        """Logistic: log-odds per unit of each term. With two classes, those of the second against the first."""
+        self._as(Logistic, "coefficients")
+        table = inference.coefficients(self.params, self.encoding.names)
+        return table.set_axis(self.classes[-table.shape[1] :], axis="columns")
+
+    def summary(self) -> inference.Summary:
+        """Logistic(l2=0) with two classes: standard errors, p-values, intervals and odds ratios."""
+        self._as(Logistic, "a summary")
+        return inference.summarise(self.params, self.encoding, self.schema, self.classes)
+
+    def apply(self, x: Any) -> Float[Array, "rows classes"]:
+        """Logistic and networks: probabilities as a pure function, for `jax.jit`, `jax.vmap` and `jax.grad`.
+
+        `x` holds unscaled numbers laid out as in `Dataset.x`, or images. One row may come without its row axis.
+        """
+        x, width = jnp.asarray(x, float), self.schema.width
+        if x.shape in ((width,), self.schema.image_shape):
+            return self.apply(x.reshape(1, width))[0]
+        if x.size != len(x) * width:
+            raise InputError(f"The model takes rows of {width} numbers, and these have shape {x.shape}.")
+        return self.candidate.apply(self.params, encode_with(jnp, self.encoding, x.reshape(len(x), width)))
+
+    def flax(self) -> tuple[Any, PyTree]:
+        """Networks: the Flax module and its variables. Apply them to `scaled(source)`."""
+        return self._as(Trainable, "a Flax module").flax(self.params)
+
+    def scaled(self, source: Any) -> np.ndarray:
+        """Networks: the rows as the module sees them."""
+        row_shape = self._as(Trainable, "scaled rows").row_shape(self.params)
+        rows = Scaling.of(self.params).apply(self.encoded(source))
+        return rows.reshape(len(rows), *row_shape)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file of arrays and JSON, which `load_model` reads."""
+        content = self.to_bytes()
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(Path(path), content)
+
+    def to_bytes(self) -> bytes:
+        if not self.candidate.can_be_saved:
+            raise InputError(f"{self.candidate} cannot be saved: that would take pickle, which jclf never uses.")
+        about = {
+            "format": FORMAT,
+            "written_by": f"jclf {__version__}",
+            "candidate": self.candidate.to_json(),
+            "status": self.history.status,
+            "epochs": self.history.epochs,
+            "classes": self.classes.tolist(),
+            "schema": self.schema.to_json(),
+            "encoding": self.encoding.to_json(),
+            "params": list(self.params),
+        }
+        arrays = {f"params.{name}": np.asarray(value) for name, value in self.params.items()}
+        if (name := self.candidate.code_to_predict) and not is_plain(getattr(self.candidate, name)):
+            arrays["probe"] = self._as(Trainable, "code").probe(self.params)
+        return npz_bytes({"model": json_array(about), "curves": self.history.curves, **arrays})
+
+    def _as(self, kind: Any, what: str) -> Any:
+        if not isinstance(self.candidate, kind):
+            name = "a network" if kind is Trainable else kind.__name__
+            raise InputError(f"Only {name} has {what}, and this model is {self.candidate}.")
+        return self.candidate
+
+    def __repr__(self) -> str:
+        return f"Model({self.candidate}, {len(self.classes)} classes, {self.status})"
+
+
+def fit(data: Dataset, candidate: Any, *, seed: int = 0) -> Model:
+    """Train one model on all the rows, apart from any test set."""
+    require_dataset(data)
+    if not isinstance(candidate := as_candidate(candidate), Candidate):
+        raise InputError(f"fit takes one model such as jclf.Logistic(), not {candidate!r}.")
+    return fit_rows(data, np.arange(len(data)), candidate, seed)
+
+
+def fit_rows(data: Dataset, rows: Int[np.ndarray, " rows"], candidate: Candidate, seed: int) -> Model:
+    train = Examples(data, rows, preparation=candidate.preparation)
+    candidate.check(train.shape, len(train))
+    params, history = candidate.fit(train, jax.random.key(seed), Context.default())
+    if history.status == "diverged":
+        raise InputError(f"{candidate} diverged in epoch {history.epochs}. Lower the learning rate.")
+    if history.status in WARNINGS:
+        warnings.warn(f"{candidate} {WARNINGS[history.status]}", RuntimeWarning, stacklevel=3)
+    return Model(candidate, params, history, data.classes, data.schema, train.encoding)
+
+
+def require_dataset(data: Any) -> None:
+    if not isinstance(data, Dataset):
+        raise InputError(f"Expected data from jclf.load(...) or jclf.Dataset(x, y), not {type(data).__name__}.")

@@ -1,0 +1,220 @@
+"""What `Network` and `MLP` share: a Flax module, a loss and an optimiser, handed to `core.loop`."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from jclf.core import loop, losses
+from jclf.core.devices import BLOCK_ROWS
+from jclf.core.learners import FlaxLearner, Learner, Solver
+from jclf.core.stopping import NEVER, Stopping
+from jclf.errors import InputError
+from jclf.models.answers import history_of, knows_only_the_shares, predictions_of, probabilities_of
+from jclf.models.batches import Batches, Layout, batches_for, padded_batch
+from jclf.models.candidate import Candidate, Context, Fit, History, Job, Labels, Outcome, Params, Probabilities
+from jclf.models.examples import Encoded, Examples, Shape
+from jclf.models.identity import Code
+from jclf.models.scaling import Scaling, scaling_for
+
+TINY_STEP = 1_000_000
+"""Rows in a batch × weights. Under this, a step on a CPU is mostly overhead, which a `vmap` over seeds shares."""
+
+
+class Setup(NamedTuple):
+    """A bundle of networks, ready for the loop."""
+
+    learner: Learner
+    solver: Solver
+    variables: PyTree
+    """The starting point, with a leading axis of seeds."""
+    batches: Batches
+    finish: Callable[[PyTree, int], PyTree] = lambda variables, seed: variables
+    """From one seed's variables as they were trained, to those that `learner` predicts with."""
+    unpack: Callable[[PyTree], PyTree] = lambda variables: variables
+    """From there to the Flax variables of the first network."""
+
+
+class Result(NamedTuple):
+    """One seed of a bundle after training."""
+
+    variables: PyTree
+    histories: list[History]
+    train_predicted: Sequence[Labels | None]
+
+
+class Trainable(Candidate):
+    loss: Any
+    l2: float
+    epochs: int | None
+    batch_size: int | None
+    early_stopping: bool
+    validation_fraction: float
+    tolerance: float
+    patience: int | None
+
+    uses_seed: ClassVar[bool] = True
+
+    @abstractmethod
+    def flax(self, params: Params) -> tuple[Any, PyTree]:
+        """The trained network as a Flax module and its variables. It expects `scaled` rows."""
+
+    @abstractmethod
+    def to_params(self, variables: PyTree, shape: Shape, features: int) -> Params:
+        """The inverse of `flax`: named arrays that a model file can hold."""
+
+    @classmethod
+    @abstractmethod
+    def setup(cls, bundle: Sequence[Self], job: Job, keys: PRNGKeyArray) -> Setup:
+        """The learner, the solver and the starting weights for these resolved candidates."""
+
+    def row_shape(self, params: Params) -> tuple[int, ...]:
+        return (-1,)
+
+    def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
+        job = Job(train, train.x[:0], train.y[:0], [0], score_train=False, score_epochs=False, context=context)
+        setup, (result,) = _train([self], job, key[None])
+        params = self.to_params(setup.unpack(result.variables), train.shape, train.x.shape[1])
+        return Fit(scaling_for(train, self.scale)._asdict() | params, result.histories[0])
+
+    @classmethod
+    def evaluate(cls, bundle: Sequence[Self], job: Job) -> Iterator[tuple[Self, int, Outcome]]:
+        setup, results = _train(bundle, job, jax.vmap(jax.random.key)(np.array(job.seeds, np.uint32)))
+        queries = _queries(job, bundle[0].scale, setup.batches)
+        for seed, result in zip(job.seeds, results, strict=True):
+            answers = probabilities_of(setup.learner, result.variables, queries)
+            for candidate, history, on_train, shares in zip(bundle, *result[1:], answers, strict=True):
+                yield candidate, seed, Outcome(history, on_train, shares.argmax(axis=1), shares)
+
+    def probabilities(self, params: Params, x: Encoded) -> Probabilities:
+        return probabilities_of(*self._trained(params), Scaling.of(params).apply(x))[0].copy()
+
+    def apply(self, params: Params, x: Float[Array, "rows features"]) -> Float[Array, "rows classes"]:
+        learner, variables = self._trained(params)
+        logits = learner.logits(variables, Scaling.of(params).traced(x))
+        return losses.probabilities_under(learner.loss, logits.reshape(len(x), -1))
+
+    def probe(self, params: Params) -> np.ndarray:
+        """Logits for fixed rows of many sizes: what a saved model knows its code by, under any version of Python."""
+        learner, variables = self._trained(params)
+        sizes, features = np.repeat([0.1, 1, 10, 100, 1000], 4), len(params["centre"])
+        rows = sizes[:, None] * np.sin(np.arange(len(sizes) * features) ** 2).reshape(len(sizes), features)
+        return np.asarray(learner.logits(variables, jnp.asarray(rows, np.float32)), np.float32).reshape(len(rows), -1)
+
+    def _trained(self, params: Params) -> tuple[FlaxLearner, PyTree]:
+        module, variables = self.flax(params)
+        loss = losses.squared_error if self.loss_function is losses.squared_error else losses.cross_entropy
+        return FlaxLearner(Code(module), loss, None, row_shape=self.row_shape(params)), variables
+
+    @property
+    def loss_function(self) -> Any:
+        """Built-in losses as themselves, and a user's in a form that `jit` tells apart from other code."""
+        loss = losses.LOSSES[self.loss] if isinstance(self.loss, str) else self.loss
+        return loss if loss in losses.LOSSES.values() else Code(loss)
+
+    def flax_learner(
+        self, module: Any, train: Examples, batches: Batches, row_shape: tuple[int, ...] = (-1,)
+    ) -> FlaxLearner:
+        penalty = np.float32(self.l2 / batches.total_weight)
+        return FlaxLearner(Code(module), self.loss_function, penalty, self.byte_scaling(train, batches), row_shape)
+
+    def batches(self, job: Job, shape: tuple[int, int]) -> Batches:
+        """The job's rows, padded to `shape`."""
+        rows = job.train.shape.rows
+        as_bytes = job.train.x.dtype == np.uint8 and 4 * (self.batch_size or rows) < rows
+        validation_fraction = self.validation_fraction if self.early_stopping else None
+        layout = Layout(self.scale, self.class_weight, validation_fraction, shape, as_bytes)
+        return batches_for(job.train, layout, job.context.mesh)
+
+    def byte_scaling(self, train: Examples, batches: Batches) -> Float[np.ndarray, "2 features"] | None:
+        if batches.x.dtype != np.uint8:
+            return None
+        padding = batches.x.shape[1] - train.x.shape[1]
+        return np.pad(np.array(scaling_for(train, self.scale), np.float32), ((0, 0), (0, padding)))
+
+    def has_tiny_steps(self, shape: Shape) -> bool:
+        return (self.resolved(shape).batch_size or shape.rows) * self.complexity(shape) < TINY_STEP
+
+    def check_loss(self, logits: Any, labels: np.ndarray) -> None:
+        """`logits` need only have a shape and a type."""
+        if isinstance(self.loss, str):
+            return
+        try:
+            found = getattr(jax.eval_shape(lambda *both: self.loss(*both), logits, labels), "shape", None)
+        except Exception as error:
+            raise InputError(f"The loss of {self} fails on logits of shape {logits.shape}: {error}") from error
+        if found != labels.shape:
+            raise InputError(
+                f"The loss of {self} gives shape {found} for logits of shape {logits.shape}. It must give one value "
+                f"for each row, shape {labels.shape}: jclf applies the weights and takes the mean."
+            )
+
+    def _check_training_settings(self) -> None:
+        if not callable(self.loss):
+            self._require_choice("loss", tuple(losses.LOSSES))
+        for name in ("batch_size", "epochs", "patience"):
+            self._require_count(name, optional=True)
+        self._require_number("l2", at_least=0)
+        self._require_number("tolerance", at_least=0)
+        self._require_number("validation_fraction", above=0, below=1)
+
+
+def _train(bundle: Sequence[Any], job: Job, keys: PRNGKeyArray) -> tuple[Setup, list[Result]]:
+    networks, mesh = [network.resolved(job.train.shape) for network in bundle], job.context.mesh
+    first, seeds = networks[0], len(keys)
+    if spare := -seeds % mesh.size:  # Every device needs as many seeds, so some are repeated.
+        keys = keys[np.arange(seeds + spare) % seeds]
+    setup = first.setup(networks, job, keys)
+    batches, each = setup.batches, () if isinstance(setup.learner, FlaxLearner) else (-1,)
+    problem = loop.Problem(
+        learner=setup.learner,
+        solver=setup.solver,
+        stopping=Stopping(
+            tolerance=np.array([network.tolerance for network in networks], np.float32).reshape(each),
+            patience=np.array([network.patience or NEVER for network in networks], np.int32).reshape(each),
+        ),
+        data=batches.data,
+        rows=batches.rows,
+        batch_size=first.batch_size if first.batch_size and first.batch_size < batches.rows else None,
+        validation=batches.validation,
+        held_out=padded_batch(_queries(job, first.scale, batches), job.truth, np.ones(len(job.truth)))
+        if job.score_epochs
+        else None,
+    )
+    (trained,) = loop.run(problem, keys, setup.variables, [first.epochs], mesh, job.context.tick)
+    results = []
+    for seed in range(seeds):
+        variables = setup.finish(jax.tree.map(lambda leaf, seed=seed: leaf[seed], trained.variables), seed)
+        histories = [history_of(trained, seed, network) for network in range(len(networks))]
+        results.append(_judged(setup, variables, histories, job, first.class_weight))
+    return setup, results
+
+
+def _queries(job: Job, scale: str, batches: Batches) -> np.ndarray:
+    """The held-out rows in the form of the training rows."""
+    shape = len(job.queries), batches.x.shape[1]
+    if batches.x.dtype == job.queries.dtype == np.uint8 and job.queries.shape == shape:
+        return job.queries
+    return scaling_for(job.train, scale).apply(job.queries, shape=shape)
+
+
+def _judged(setup: Setup, variables: PyTree, histories: list[History], job: Job, class_weight: Any) -> Result:
+    """Mark the networks that have overflowed, and those that have collapsed to one class for every row."""
+    x = setup.batches.x[: len(job.train)]
+    # Without a training error to report, a sample is usually enough to show that neither has happened.
+    asked = x if job.score_train else x[np.linspace(0, len(x) - 1, min(len(x), BLOCK_ROWS), dtype=int)]
+    predicted = predictions_of(setup.learner, variables, asked)
+    one_class, judged = np.ptp(predicted, axis=1) == 0, []
+    shares = probabilities_of(setup.learner, variables, x) if one_class.any() else np.empty(0)
+    for network, history in enumerate(histories):
+        if history.status == "diverged" or predicted[network].min() < 0:
+            history = history._replace(status="diverged")
+        elif one_class[network] and not np.ptp(shares[network].argmax(axis=1)):
+            collapsed = knows_only_the_shares(shares[network], job.train.y, job.train.weights(class_weight))
+            history = history._replace(status="collapsed") if collapsed else history
+        judged.append(history)
+    return Result(variables, judged, list(predicted) if job.score_train else [None] * len(judged))
