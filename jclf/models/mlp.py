@@ -159,7 +159,7 @@ class MLP(Trainable):
         network, train = bundle[0], job.train
         batches = network.batches(job, (train.capacity, train.shape.features))
         starts = [[each.initial_layers(key, train.x.shape[1], train.shape) for each in bundle] for key in keys]
-        if len(bundle) > 1 or (mlp_packing.suits_gram(network, job, batches) and mlp_packing.can_be_packed(network)):
+        if len(bundle) > 1 or mlp_packing.pays_alone(network, job, batches):
             return mlp_packing.packed_setup(bundle, starts, job, batches)
 
         by_seed = [layers.as_variables(start) for (start,) in starts]

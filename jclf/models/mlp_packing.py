@@ -24,6 +24,7 @@ from jclf.models.trainable import Setup
 
 BUNDLE_BYTES = 400_000_000
 """The working memory of one seed's bundle. A larger grid runs as several bundles."""
+LARGE_DATA = 2_000_000
 BUNDLE_NETWORKS = 16
 """Beyond this a wider first layer gains little, and more networks wait for the slowest to converge."""
 
@@ -99,6 +100,11 @@ def working_bytes(bundle: Sequence[Any], shape: Shape) -> int:
     network, values = bundle[0].resolved(shape), shape.rows * len(bundle) * int(widest.sum())
     copies = 60 if network.solver == "lbfgs" else 12
     return 4 * (copies * _packed_weights(bundle, shape) + (2 if network.batch_size else 4) * values)
+
+
+def pays_alone(network: Any, job: Job, batches: Batches) -> bool:
+    """Even one network gains from the transposed products on large data, and from the Gram form on wide data."""
+    return (batches.x.size > LARGE_DATA or suits_gram(network, job, batches)) and can_be_packed(network)
 
 
 def suits_gram(network: Any, job: Job, batches: Batches) -> bool:

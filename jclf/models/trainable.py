@@ -21,7 +21,7 @@ from jclf.models.examples import Encoded, Examples, Shape
 from jclf.models.identity import Code
 from jclf.models.scaling import Scaling, scaling_for
 
-TINY_STEP = 1_000_000
+TINY_STEP = 200_000
 """Rows in a batch × weights. Under this, a step on a CPU is mostly overhead, which a `vmap` over seeds shares."""
 
 
