@@ -1,7 +1,8 @@
 """The textbook: pure functions of arrays, with no files and no label names. docs/core.md is the guide.
 
 Read in this order: `activations`, `losses`, `layers`, `training`; then `logistic` and `backprop` for the gradients
-by hand, and `distances` for neighbours. `loop` runs `training` for many seeds until each has converged.
+by hand, and `distances` for neighbours. `loop` runs `training` on one of the `learners`, for many seeds, until
+`stopping` says that each has converged.
 """
 
 import lazy_loader

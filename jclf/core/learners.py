@@ -91,7 +91,7 @@ def from_bytes(x: Real[Array, "rows features"], scaling: Float[Array, "2 feature
 
 
 def _kernels(params: PyTree) -> list[Array]:
-    return [leaf for path, leaf in jax.tree.leaves_with_path(params) if getattr(path[-1], "key", None) == "kernel"]
+    return [leaf for path, leaf in jax.tree.leaves_with_path(params) if jax.tree_util.DictKey("kernel") in path[-2:]]
 
 
 class Solver(Protocol):

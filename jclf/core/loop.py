@@ -44,7 +44,7 @@ class Problem:
     """If given, its error is recorded. It has no effect on training."""
 
 
-class Seed(NamedTuple):
+class SeedState(NamedTuple):
     """One seed's training so far."""
 
     key: PRNGKeyArray
@@ -65,14 +65,14 @@ class Trained(NamedTuple):
     curves: Float[np.ndarray, "seeds epochs 3 *networks"]
 
 
-def first_epoch(problem: Problem, key: PRNGKeyArray, variables: PyTree) -> Seed:
+def before_training(problem: Problem, key: PRNGKeyArray, variables: PyTree) -> SeedState:
     params, model_state = variables["params"], {name: part for name, part in variables.items() if name != "params"}
     state = TrainState(params, model_state, problem.solver.optimizer(problem.learner).init(params))
     watch = problem.stopping.start()
-    return Seed(key, state, watch, variables, jnp.zeros((CURVE_POINTS, 3, *watch.best.shape), watch.best.dtype))
+    return SeedState(key, state, watch, variables, jnp.zeros((CURVE_POINTS, 3, *watch.best.shape), watch.best.dtype))
 
 
-def next_epoch(problem: Problem, seed: Seed, epoch: Array) -> Seed:
+def next_epoch(problem: Problem, seed: SeedState, epoch: Array) -> SeedState:
     """One epoch for one seed. A network that has stopped is still computed, but nothing of it is kept."""
     learner, watch = problem.learner, seed.watch
     step = partial(training.train_step, learner.objective, problem.solver.optimizer(learner))
@@ -87,7 +87,7 @@ def next_epoch(problem: Problem, seed: Seed, epoch: Array) -> Seed:
     watched, keep = loss, watch.status == RUNNING
     if problem.validation is not None:
         watched, keep = validation_loss, keep & (validation_loss < watch.best)
-    return Seed(
+    return SeedState(
         key=seed.key,
         state=state,
         watch=problem.stopping.update(watch, epoch, loss, first_loss, watched),
@@ -96,7 +96,7 @@ def next_epoch(problem: Problem, seed: Seed, epoch: Array) -> Seed:
     )
 
 
-def next_epoch_for_seeds(problem: Problem, seeds: Seed, epoch: Array) -> Seed:
+def next_epoch_for_seeds(problem: Problem, seeds: SeedState, epoch: Array) -> SeedState:
     if len(seeds.key) > 1:
         return jax.vmap(next_epoch, in_axes=(None, 0, None))(problem, seeds, epoch)
     # Even a vmap over one seed makes the CPU compiler transpose a copy of every batch.
@@ -117,16 +117,16 @@ def _loss_and_error(learner: Learner, variables: PyTree, data: Batch | None, lik
 
 
 @jax.jit
-def start(problem: Problem, keys: PRNGKeyArray, variables: PyTree) -> Seed:
-    return jax.vmap(first_epoch, in_axes=(None, 0, 0))(problem, keys, variables)
+def start(problem: Problem, keys: PRNGKeyArray, variables: PyTree) -> SeedState:
+    return jax.vmap(before_training, in_axes=(None, 0, 0))(problem, keys, variables)
 
 
 @partial(jax.jit, static_argnames="mesh", donate_argnames="seeds")
 @full_precision
-def advance(problem: Problem, seeds: Seed, first: Array, last: Array, mesh: Mesh) -> Seed:
+def advance(problem: Problem, seeds: SeedState, first: Array, last: Array, mesh: Mesh) -> SeedState:
     """Epochs `first` up to `last` for every seed. Each device loops over its own seeds, with no exchange."""
 
-    def loop(problem: Problem, seeds: Seed, first: Array, last: Array) -> Seed:
+    def loop(problem: Problem, seeds: SeedState, first: Array, last: Array) -> SeedState:
         return jax.lax.while_loop(
             lambda carry: (carry[1] < last) & jnp.any(carry[0].watch.status == RUNNING),
             lambda carry: (next_epoch_for_seeds(problem, *carry), carry[1] + 1),

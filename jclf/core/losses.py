@@ -17,7 +17,7 @@ Loss = Callable[[Logits, Labels], Float[Array, " rows"]]
 
 
 class Batch(NamedTuple):
-    """Examples with their weights, which sum to 1. A row of weight 0 is padding: it changes no loss and no gradient."""
+    """Examples with weights that sum to 1, in a minibatch only on average. A row of weight 0 is padding."""
 
     x: Float[Array, "rows *features"]
     y: Labels

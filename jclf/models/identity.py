@@ -8,6 +8,7 @@ import dataclasses
 import dis
 import functools
 import hashlib
+import importlib
 import itertools
 import site
 import sys
@@ -85,7 +86,7 @@ def _parts(value: Any) -> list[Any]:
     """What something is made of."""
     match value:
         case tuple() | list():
-            return list(value)
+            return [type(value), *value]
         case Mapping():
             return list(value.items())
         case Set():
@@ -112,11 +113,13 @@ def _parts(value: Any) -> list[Any]:
         case type():
             return _class_parts(value)
     if dataclasses.is_dataclass(value):  # A Flax module, for one, has scratch attributes beside its fields.
-        return [type(value), *(getattr(value, field.name, None) for field in dataclasses.fields(value))]
+        fields = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+        others = {name: part for name, part in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
+        return [type(value), fields, None if hasattr(value, "init_with_output") else others]
     if hasattr(value, "get_params"):  # scikit-learn's settings, without what an earlier fit left behind
-        return [type(value), value.get_params(deep=False)]
+        return [type(value), value.get_params(deep=False), getattr(value, "_sklearn_output_config", None)]
     if hasattr(value, "__wrapped__") and not isinstance(value, jax.custom_jvp | jax.custom_vjp):  # jit, caches
-        return [value.__wrapped__]
+        return [value.__wrapped__] if in_a_library(type(value).__module__) else [type(value), vars(value)]
     if hasattr(value, "__dict__") and type(value).__reduce_ex__ is object.__reduce_ex__:
         return [type(value), vars(value)]
     with suppress(Exception):
@@ -134,7 +137,23 @@ def _function_parts(function: FunctionType) -> list[Any]:
     used = [
         _attribute(reachable[name], attributes) for name, *attributes in _uses(function.__code__) if name in reachable
     ]
+    if not in_a_library(function.__globals__.get("__name__")):
+        used += [vars(function), *(_imported(name) for name in _imports(function.__code__))]
     return [function.__code__, _version(function.__module__), function.__defaults__, function.__kwdefaults__, used]
+
+
+def _imports(code: CodeType) -> list[str]:
+    own = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
+    return own + [name for inner in code.co_consts if isinstance(inner, CodeType) for name in _imports(inner)]
+
+
+def _imported(name: str) -> Any:
+    """A module that a function imports for itself. Of a user's own, all the contents count."""
+    try:
+        module = importlib.import_module(name)
+    except (ImportError, ValueError):
+        return name
+    return module if in_a_library(name) else {key: part for key, part in vars(module).items() if key[:2] != "__"}
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,4 +1,4 @@
-"""`MLP`: a preset of the open path, with `core.layers.Layers` as its module and defaults that follow the data."""
+"""`MLP`: `Network` with `core.layers.Layers` as its module, and defaults that follow the data."""
 
 import math
 from collections.abc import Sequence
@@ -163,7 +163,7 @@ class MLP(Trainable):
             return mlp_packing.packed_setup(bundle, starts, job, batches)
 
         by_seed = [layers.as_variables(start) for (start,) in starts]
-        solver: Any = OptaxSolver(network.unit_optimizer, np.float32(network.rate(batches)))
+        solver: Any = OptaxSolver(network.unscaled_optimizer, np.float32(network.rate(batches)))
         if network.solver == "lbfgs":
             solver = LBFGS.of(by_seed[0]["params"])
         learner = network.flax_learner(network.module(network._outputs(train.shape)), train, batches)
@@ -189,7 +189,7 @@ class MLP(Trainable):
         )
 
     @property
-    def unit_optimizer(self) -> Code:
+    def unscaled_optimizer(self) -> Code:
         """What makes the Optax optimiser. A fixed step is left to `rate`, so that changing it compiles nothing."""
         solver, step = self.solver, self.learning_rate if callable(self.learning_rate) else 1.0
         if not isinstance(solver, str):

@@ -126,7 +126,7 @@ def packed_setup(networks: Sequence[Any], starts: list[list[list[Layer]]], job: 
         byte_scaling=first.byte_scaling(job.train, batches),
     )
     wide = [packed.pack(layers) for layers in starts]
-    solver: Any = OptaxSolver(first.unit_optimizer, np.array([n.rate(batches) for n in networks], np.float32))
+    solver: Any = OptaxSolver(first.unscaled_optimizer, np.array([n.rate(batches) for n in networks], np.float32))
     if first.solver == "lbfgs":
         solver = LBFGS.of(wide[0], packed.owners(learner, wide[0]))
 

@@ -93,7 +93,7 @@ class Network(Trainable):
         return not convolves and super().has_tiny_steps(shape)
 
     def check(self, shape: Shape, train_rows: int) -> None:
-        """Trace one step, which computes nothing, to see that the parts fit the data and each other."""
+        """Trace the module and the loss, which computes nothing, to see that the parts fit the data and each other."""
         rows = shape.classes + 3  # unlike the number of logits, so that the two cannot be confused
         batch = Batch.of(np.zeros((rows, shape.features), np.float32), np.zeros(rows, np.int32))
         learner = FlaxLearner(self.module, self.loss_function, None, row_shape=_row_shape(shape))
@@ -110,7 +110,7 @@ class Network(Trainable):
     @classmethod
     def setup(cls, bundle: Sequence[Self], job: Job, keys: PRNGKeyArray) -> Setup:
         (network,), train = bundle, job.train
-        # A module may mix the rows of a batch, so a full batch gets no padding.
+        # A module may mix the rows of a batch, so a full batch is not padded with zeros.
         in_batches = network.batch_size is not None and network.batch_size < len(train)
         batches = network.batches(job, (train.capacity if in_batches else len(train), train.x.shape[1]))
         learner = network.flax_learner(network.module, train, batches, _row_shape(train.shape))

@@ -296,6 +296,32 @@ def test_fingerprints_tell_code_apart_and_hold_across_processes(process_env):
     assert len({*printed[0], *printed[1]}) == 1
 
 
+def test_fingerprints_see_attributes_and_local_imports(tmp_path, monkeypatch):
+    (tmp_path / "own_helpers.py").write_text("k = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def loss():
+        from own_helpers import k
+
+        return k * loss.gamma
+
+    seen = [fingerprint(loss)]
+    loss.gamma = 2
+    seen.append(fingerprint(loss))
+    sys.modules["own_helpers"].k = 2
+    seen += [
+        fingerprint(loss),
+        *(fingerprint(StandardScaler().set_output(transform=to)) for to in ("pandas", "default")),
+    ]
+    assert len(set(seen)) == 5
+
+
+def test_the_penalty_finds_kernels_that_flax_has_boxed(iris):
+    boxed = nn.Dense(3, kernel_init=nn.with_partitioning(nn.initializers.lecun_normal(), (None, None)))
+    models = [jclf.fit(iris, jclf.Network(module, optax.adam(0.1), l2=30)) for module in (boxed, nn.Dense(3))]
+    np.testing.assert_allclose(*(model.predict_proba(iris) for model in models), atol=1e-5)
+
+
 def test_scikit_learn_classifiers_run_on_the_same_folds(iris, tmp_path):
     theirs = [
         make_pipeline(StandardScaler(), SVC()),
