@@ -36,6 +36,10 @@ class Learner:
         """A value for each network, laid out to broadcast against the leaves of `tree`."""
         return jax.tree.map(lambda _: values, tree)
 
+    def convolves(self, params: PyTree) -> bool:
+        """A dense layer's kernel has two axes, and a convolution's more."""
+        return any(kernel.ndim > 2 for kernel in _kernels(params))
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jclf.core import training
+from jclf.core.convolutions import with_fast_convolutions
 from jclf.core.devices import AXIS, full_precision, in_blocks, replicate, shard
 from jclf.core.learners import STATIC, Learner, Solver
 from jclf.core.losses import Batch
@@ -75,7 +76,9 @@ def before_training(problem: Problem, key: PRNGKeyArray, variables: PyTree) -> S
 def next_epoch(problem: Problem, seed: SeedState, epoch: Array) -> SeedState:
     """One epoch for one seed. A network that has stopped is still computed, but nothing of it is kept."""
     learner, watch = problem.learner, seed.watch
-    step = partial(training.train_step, learner.objective, problem.solver.optimizer(learner))
+    step: Callable = partial(training.train_step, learner.objective, problem.solver.optimizer(learner))
+    if jax.default_backend() == "cpu" and learner.convolves(seed.state.params):
+        step = with_fast_convolutions(step)
     state, loss, first_loss = training.train_epoch(
         step, seed.state, problem.data, seed.key, epoch, problem.batch_size, problem.rows, watch.best.shape
     )

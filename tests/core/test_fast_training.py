@@ -1,5 +1,8 @@
 """Packed layers and the Gram form, each held to the plain Flax path through the public API."""
 
+from functools import partial
+
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
@@ -8,6 +11,7 @@ import pytest
 
 import jclf
 from jclf.core import loop
+from jclf.core.convolutions import with_fast_convolutions
 from jclf.core.devices import local_mesh
 from jclf.fast import packed, shortlist
 from jclf.models import answers, mlp_packing
@@ -89,3 +93,20 @@ def test_the_main_programs_lower_for_accelerators_in_full_float32(platform, monk
         assert products
         assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
         assert "xf64>" not in program
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.Conv(4, (3, 2), strides=(2, 1)), (3, 7, 6, 2)),
+        (nn.Conv(4, (3,), feature_group_count=2, kernel_dilation=2), (3, 9, 2)),
+        (nn.ConvTranspose(3, (2, 3), strides=(2, 2)), (2, 4, 5, 2)),
+    ],
+)
+def test_convolutions_in_another_layout_have_the_same_gradients(layer, shape):
+    x = jax.random.normal(jax.random.key(0), shape)
+    gradient = jax.grad(lambda variables, x: (layer.apply(variables, x) ** 2).sum(), argnums=(0, 1))
+    variables, fast = layer.init(jax.random.key(1), x), with_fast_convolutions(gradient)
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), jax.jit(fast)(variables, x), gradient(variables, x))
+    steps = jax.make_jaxpr(fast)(variables, x).eqns
+    assert len({step.params["dimension_numbers"] for step in steps if "dimension_numbers" in step.params}) == 1
