@@ -29,7 +29,7 @@ NOTES = {
     "mnist": """The paper does not say how rows were batched or pixels scaled. These verdicts use pixels divided by
 255 and the summed error of batches of 100. The other readings are L-BFGS on the cross-entropy (lbfgs) or on
 the squared error (nnet), and descent on the sum (full-sum) or the mean (full-mean) of all the rows' errors. Under
-full-sum every network collapses, so claims of no difference hold there for a trivial reason.""",
+full-sum no network gets far from guessing, so the claims that hold there do so for a trivial reason.""",
     "faces": """A run collapses when the paper's first steps on the summed error push its units so far into saturation
 that they do not return in time. For an2i a float64 loop collapses on the same seeds. Such runs count in the means.
 
@@ -89,6 +89,10 @@ def mnist_claims(folder: Path) -> Iterator[Claim | str]:
     for index, claim in enumerate(by_reading["minibatch"]):
         holding = [name for name, claims in by_reading.items() if claims[index].holds]
         yield f'"{claim.claim}" holds under {"these readings: " + ", ".join(holding) if holding else "no reading"}.'
+    predicted = counts[counts.hidden == 3].groupby(["reading", "activation", "seed", "predicted"]).rows.sum()
+    nearly_missed = (predicted.unstack(fill_value=0).min(axis=1) < 50).groupby("reading")
+    shares = ", ".join(f"{name} {nearly_missed.sum()[name]} of {nearly_missed.size()[name]}" for name in by_reading)
+    yield f"Runs with 3 units that predict some digit under 50 times in 10,000: {shares}."
     whole, halved = (_means(runs[runs.reading == name]) for name in ("full-mean", "full-mean-halved"))
     yield f"Halving the steps of full-mean moves mean errors by at most {(whole - halved).abs().max(axis=None):.4f}."
     yield _enough("Digits", comparisons[comparisons.reading == "minibatch"])
@@ -96,13 +100,12 @@ def mnist_claims(folder: Path) -> Iterator[Claim | str]:
 
 def _digit_claims(runs: pd.DataFrame, counts: pd.DataFrame, comparisons: pd.DataFrame) -> Iterator[Claim]:
     errors = _means(runs)
-    predicted = counts[counts.hidden == 3].groupby(["activation", "seed", "predicted"]).rows.sum()
-    digits = (predicted >= 10).groupby(["activation", "seed"]).sum()
+    digits = counts[counts.hidden == 3].groupby(["activation", "seed"]).predicted.nunique()
     ours = f"{(digits == 10).sum()} of {len(digits)} runs predict all ten"
     yield Claim(
         "With 3 units only some digits are ever predicted",
         ours,
-        "most runs predict some digit under 10 times",
+        "most runs miss a digit",
         (digits < 10).mean() > 0.5,
     )
     ours = f"{_span(errors.loc[3])} and {_span(errors.loc[6])}, against {_span(errors.loc[10])} at 10"
