@@ -7,8 +7,10 @@ from .engine.splits import Folds as Folds
 from .engine.splits import Holdout as Holdout
 from .engine.splits import with_test_split as with_test_split
 from .errors import InputError as InputError
+from .models.annealed import AnnealedMLP as AnnealedMLP
 from .models.candidate import Candidate as Candidate
 from .models.candidate import Fit as Fit
+from .models.committee import Committee as Committee
 from .models.grid import grid as grid
 from .models.knn import KNN as KNN
 from .models.logistic import Logistic as Logistic

@@ -1,8 +1,10 @@
-"""A random order of the rows that needs no sort."""
+"""Cheap randomness, from hashing: an order of the rows that needs no sort, and coin flips."""
+
+import math
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt32
 
 ROUNDS = 6
 
@@ -48,3 +50,10 @@ def shuffled(key: PRNGKeyArray, epoch: Int[Array, ""], rows: Int[Array, ""], len
     positions = jnp.arange(length, dtype=jnp.uint32)
     start = positions % count, jnp.ones(length, bool)
     return jax.lax.while_loop(lambda carry: carry[1].any(), walk, start)[0].astype(jnp.int32)
+
+
+def coin_flips(key: PRNGKeyArray, chance: float, shape: tuple[int, ...]) -> Bool[Array, "*shape"]:
+    """As `jax.random.bernoulli`, which on a CPU costs more than the layer whose units it drops."""
+    first, second = jax.random.key_data(key)[-2:]
+    cells = jnp.arange(math.prod(shape), dtype=jnp.uint32)
+    return (_mix(_mix(cells + first) ^ second) < jnp.uint32(chance * 2**32)).reshape(shape)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Num
 
+from jclf.data.bends import Bend, bent, fit_bends
 from jclf.data.oddities import fences, has_measurements
 from jclf.data.schema import Column, Schema
 
@@ -37,6 +38,8 @@ class Encoding:
     """For each column of `x` that had wild cells: its index, and the bounds outside which a value counts as blank."""
     implied: tuple[tuple[int, str], ...] = ()
     """For each column of `x` with two levels: its index, and the level that has no indicator."""
+    bends: tuple[Bend, ...] = ()
+    """What is then done to each encoded column, if anything is."""
 
     @cached_property
     def indicator(self) -> Bool[np.ndarray, " encoded"]:
@@ -50,15 +53,17 @@ class Encoding:
     def from_json(cls, saved: dict[str, Any]) -> Encoding:
         names, sources, levels, medians = (tuple(saved[field]) for field in ("names", "sources", "levels", "medians"))
         fences, implied = (tuple(map(tuple, saved.get(field, ()))) for field in ("fences", "implied"))
-        return cls(names, sources, levels, medians, fences, implied)
+        return cls(
+            names, sources, levels, medians, fences, implied, tuple(Bend(*bend) for bend in saved.get("bends", ()))
+        )
 
 
-def fit_encoding(schema: Schema, x_train: Num[np.ndarray, "rows columns"], robust: bool = False) -> Encoding:
+def fit_encoding(schema: Schema, x_train: Num[np.ndarray, "rows columns"], guarded: bool = False) -> Encoding:
     """Learn the medians and the categories of these rows, whatever their order.
 
-    If `robust`, wild cells count as blanks, and a numeric column gets an indicator of its blanks.
+    If `guarded`, wild cells count as blanks, and a numeric column gets an indicator of its blanks.
     """
-    bounds = tuple(_fences(schema, x_train)) if robust and has_measurements(schema) else ()
+    bounds = tuple(_fences(schema, x_train)) if guarded and has_measurements(schema) else ()
     x_train = _without_wild_cells(np, bounds, x_train)
     from_array = not schema.source_columns and all(column.levels is None for column in schema.columns)
     if from_array and not _has_blanks(x_train):
@@ -72,13 +77,30 @@ def fit_encoding(schema: Schema, x_train: Num[np.ndarray, "rows columns"], robus
         if column.levels is None:
             known = values[~np.isnan(values)]
             entries.append((column.name, source, None, float(np.median(known)) if known.size else 0.0))
-            codes = [BLANK] if robust and len(values) - len(known) >= FEWEST_BLANKS else []
+            codes = [BLANK] if guarded and len(values) - len(known) >= FEWEST_BLANKS else []
         else:
             codes = _levels_seen(values)
             if len(codes) == 2 and BLANK not in codes:  # Of two levels, the first is just the absence of the second.
                 implied.append((source, column.levels[codes.pop(0)]))
         entries += [(_name(column, code), source, code, 0.0) for code in codes]
     return replace(Encoding(*zip(*entries, strict=True)), fences=bounds, implied=tuple(implied))
+
+
+def with_bends(encoding: Encoding, x_train: Num[np.ndarray, "rows columns"], ramps: bool) -> Encoding:
+    """The same with its numbers squashed and, if asked, as ramps too. The numbers come first, and the ramps last."""
+    x_train, entries = _without_wild_cells(np, encoding.fences, x_train), []
+    for name, source, level, median in zip(
+        *(encoding.names, encoding.sources, encoding.levels, encoding.medians), strict=True
+    ):
+        values = x_train[:, source].astype(np.float64)
+        for bend in fit_bends(values[~np.isnan(values)], ramps) if level is None else [Bend()]:
+            span = f" from {bend.start:.6g} to {bend.start + bend.width:.6g}"
+            entries.append(
+                (name + {"squash": " (squashed)", "ramp": span}.get(bend.kind, ""), source, level, median, bend)
+            )
+    entries.sort(key=lambda entry: ("squash", "none", "ramp").index(entry[-1].kind))
+    names, sources, levels, medians, bends = zip(*entries, strict=True)
+    return replace(encoding, names=names, sources=sources, levels=levels, medians=medians, bends=bends)
 
 
 def unchanged(schema: Schema) -> Encoding:
@@ -89,7 +111,7 @@ def unchanged(schema: Schema) -> Encoding:
 
 def encode(encoding: Encoding, x: Num[np.ndarray, "rows columns"]) -> Num[np.ndarray, "rows encoded"]:
     """Apply an encoding. Where there is nothing to do, the result is `x` itself."""
-    if not (encoding.fences or encoding.indicator.any() or _has_blanks(x)):
+    if not (encoding.fences or encoding.bends or encoding.indicator.any() or _has_blanks(x)):
         return x
     return encode_with(np, encoding, x if x.dtype.kind == "f" else x.astype(np.float64))
 
@@ -100,7 +122,8 @@ def encode_with(xp: Any, encoding: Encoding, x: Any) -> Any:
     blank, medians = xp.isnan(x), np.array([encoding.medians], dtype=x.dtype)
     levels = np.array([[level or 0 for level in encoding.levels]])
     indicated = xp.where(levels == BLANK, blank, x == levels)
-    return xp.where(encoding.indicator[None, :], indicated, xp.where(blank, medians, x))
+    encoded = xp.where(encoding.indicator[None, :], indicated, xp.where(blank, medians, x))
+    return bent(xp, encoding.bends, encoded) if encoding.bends else encoded
 
 
 def encoded_width(schema: Schema) -> int:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import closing, nullcontext
+from itertools import chain
 from typing import NamedTuple
 
 import jax
@@ -21,6 +22,7 @@ from jclf.engine.progress import Progress
 from jclf.engine.records import Run, RunKey, environment, trainer
 from jclf.engine.store import Store
 from jclf.models.candidate import Candidate, Context, Job, Labels, Outcome, grouped
+from jclf.models.committee import joint_history
 from jclf.models.examples import Encoded, Examples, Shape
 
 
@@ -54,11 +56,28 @@ def run_plan(plan: Plan, store: Store | None, progress: bool) -> dict[RunKey, Ru
         saved = [run for run in (store.runs() if store else ()) if plan.can_reuse(run)]
         done = {run.key: run for run in hosts.pooled(saved)}
         with closing(_new_runs(plan, done, progress)) as finished:
-            for runs in finished:
+            for runs in chain(finished, _committee_runs(plan, done)):
                 if store:
                     store.add(runs)
                 done.update((run.key, run) for run in runs)
     return done
+
+
+def _committee_runs(plan: Plan, done: dict[RunKey, Run]) -> Iterator[list[Run]]:
+    """A committee's run is the mean of its members'. They keep too little to give it a training error."""
+    for split in range(len(plan.splits)):
+        runs = []
+        for committee in plan.candidates:
+            if committee.parts and (key := plan.key(committee, 0, split)) not in done:
+                parts = [done[plan.key(member, seed, split)] for member, seed in committee.parts]
+                mean, history = (
+                    np.mean([run.probabilities for run in parts], axis=0),
+                    joint_history([run.history for run in parts]),
+                )
+                answers = {"predicted": mean.argmax(axis=1).astype(np.int16), "probabilities": mean}
+                runs.append(parts[0]._replace(key=key, history=history, train_error=np.nan, **answers))
+        if runs:
+            yield runs
 
 
 def _new_runs(plan: Plan, done: dict[RunKey, Run], progress: bool) -> Generator[list[Run], None, None]:
@@ -85,25 +104,28 @@ def _new_runs(plan: Plan, done: dict[RunKey, Run], progress: bool) -> Generator[
 def _pending_jobs(plan: Plan, done: dict[RunKey, Run], mesh_size: int, workers: int) -> Iterator[Pending]:
     """Bundles are formed from the whole grid, so a resumed sweep repeats an unbroken one bit for bit."""
     shape = Shape.of(plan.data)
-    kinds = grouped(plan.candidates, lambda candidate: (type(candidate), candidate.preparation))
+    kinds = grouped(plan.trained, lambda candidate: (type(candidate), candidate.preparation))
     bundles = [bundle for kind in kinds for bundle in type(kind[0]).bundles(kind, shape)]
     bundles.sort(key=lambda bundle: not bundle[0].uses_seed)  # the slowest to compile go first
 
-    # Seeds go into one vmap where that pays, but not so many that a worker is left idle.
-    count, seeded = len(plan.seeds_on(0)), sum(bundle[0].uses_seed for bundle in bundles) * len(plan.splits)
-    parts = max(math.ceil(workers / max(1, seeded)), math.ceil(count / mesh_size / devices.SEEDS_PER_DEVICE))
-    wide = mesh_size * math.ceil(count / parts / mesh_size)
-    widths = [
-        wide if devices.prefers_wide_vmap() or _has_tiny_steps(bundle, shape) else mesh_size for bundle in bundles
-    ]
+    seeded = sum(bundle[0].uses_seed for bundle in bundles) * len(plan.splits)
 
     for split in range(len(plan.splits)):
         jobs = []
-        for bundle, width in zip(bundles, widths, strict=True):
-            seeds = plan.seeds_on(split) if bundle[0].uses_seed else [0]
+        for bundle in bundles:
+            needed = {candidate: plan.seeds_of(candidate, split) for candidate in bundle}
+            seeds, width = list(dict.fromkeys(seed for own in needed.values() for seed in own)), mesh_size
+            if devices.prefers_wide_vmap() or _has_tiny_steps(bundle, shape):
+                # Seeds share a vmap, but not so many that a worker is left idle.
+                parts = max(
+                    math.ceil(workers / max(1, seeded)), math.ceil(len(seeds) / width / devices.SEEDS_PER_DEVICE)
+                )
+                width *= math.ceil(len(seeds) / parts / width)
             for turn, start in enumerate(range(0, len(seeds), width)):
                 chunk = seeds[start : start + width]
-                missing = [(c, seed) for c in bundle for seed in chunk if plan.key(c, seed, split) not in done]
+                missing = [
+                    (c, s) for c in bundle for s in chunk if s in needed[c] and plan.key(c, s, split) not in done
+                ]
                 if missing:
                     candidates, wanted = (list(dict.fromkeys(part)) for part in zip(*missing, strict=True))
                     jobs.append((turn, Pending(split, candidates, wanted)))

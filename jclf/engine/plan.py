@@ -30,8 +30,16 @@ class Plan:
     score_epochs: bool = False
 
     @cached_property
+    def trained(self) -> dict[Candidate, set[int]]:
+        """The candidates that take training, each with any seeds that a committee needs of it."""
+        trained: dict[Candidate, set[int]] = {candidate: set() for candidate in self.candidates if not candidate.parts}
+        for member, seed in (part for candidate in self.candidates for part in candidate.parts):
+            trained.setdefault(member, set()).add(seed)
+        return trained
+
+    @cached_property
     def candidate_keys(self) -> dict[Candidate, str]:
-        return {candidate: candidate_key(candidate) for candidate in self.candidates}
+        return {candidate: candidate_key(candidate) for candidate in (*self.candidates, *self.trained)}
 
     @cached_property
     def split_keys(self) -> list[str]:
@@ -39,6 +47,15 @@ class Plan:
 
     def seeds_on(self, split: int) -> list[int]:
         return [self.seeds[split]] if self.paired else self.seeds
+
+    def seeds_of(self, candidate: Candidate, split: int) -> list[int]:
+        """The seeds that it must be trained with."""
+        own = self.seeds_on(split) if candidate in self._listed else []
+        return list(dict.fromkeys([*own, *sorted(self.trained[candidate])])) if candidate.uses_seed else [0]
+
+    @cached_property
+    def _listed(self) -> set[Candidate]:
+        return set(self.candidates)
 
     def key(self, candidate: Candidate, seed: int, split: int) -> RunKey:
         """A model that ignores its seed is trained once, and that run stands for every seed."""
@@ -48,6 +65,8 @@ class Plan:
         """Whether a saved run is of one of these candidates, and has all the scores that are asked for."""
         if run.key.candidate not in self._by_key:
             return False
+        if self._by_key[run.key.candidate].parts:
+            return True
         by_epoch = self.score_epochs and isinstance(self._by_key[run.key.candidate], Trainable)
         lacks = (self.score_train and np.isnan(run.train_error)) or (
             by_epoch and np.isnan(run.history.curves[:, 3]).all()

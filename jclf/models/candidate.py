@@ -95,7 +95,7 @@ class Candidate(ABC):
     """A model's settings. A new kind of model needs only `fit`, `probabilities` and `complexity`.
 
     Attributes:
-        scale: "auto", "standard", "minmax" or "none"; see `scaling.fit_scaling`.
+        scale: "auto", "standard", "minmax", "robust", "ramps" or "none"; see `scaling.fit_scaling`.
         class_weight: "balanced", or a weight for some of the labels.
     """
 
@@ -153,10 +153,20 @@ class Candidate(ABC):
     def preparation(self) -> str:
         """What is done about blanks and wild cells before training.
 
-        "plain" fills blanks with medians. "robust" also takes wild cells as blank, and adds indicators of the
-        blanks. "complete rows" leaves out the training rows that have a blank. "raw" does nothing at all.
+        "plain" fills blanks with medians. "guarded" also takes wild cells as blank, and adds indicators of the
+        blanks. "robust" also squashes the numbers, and "ramps" adds ramps to that.
+        "complete rows" leaves out the training rows that have a blank. "raw" does nothing at all.
         """
-        return "robust" if self.scale == "auto" else "plain"
+        return {"auto": "guarded", "robust": "robust", "ramps": "ramps"}.get(self.scale, "plain")
+
+    def inputs(self, shape: Shape) -> int:
+        """The most columns that its prepared rows have."""
+        return shape.inputs(self.preparation)
+
+    @property
+    def parts(self) -> list[tuple["Candidate", int]]:
+        """For a committee, the candidates and seeds whose probabilities it averages."""
+        return []
 
     @property
     def memorises(self) -> bool:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from jaxtyping import Float, Int, Real
 
+from jclf.data.bends import RAMPS
 from jclf.data.copies import Codes, by_first_appearance
 from jclf.data.dataset import Dataset
-from jclf.data.encoding import encode, encoded_width, fit_encoding, unchanged
+from jclf.data.encoding import Encoding, encode, encoded_width, fit_encoding, unchanged, with_bends
 from jclf.data.units import units_of
 from jclf.errors import InputError
 
@@ -27,16 +28,24 @@ class Shape(NamedTuple):
     """The most encoded columns that any split can have."""
     classes: int
     image: tuple[int, ...] | None = None
+    numbers: int = 0
+    """How many of the source's columns are numeric."""
 
     @classmethod
     def of(cls, data: Dataset) -> "Shape":
-        return cls(len(data.counted_rows), encoded_width(data.schema), len(data.classes), data.schema.image_shape)
+        schema = data.schema
+        numbers = schema.width - sum(column.levels is not None for column in schema.columns)
+        return cls(len(data.counted_rows), encoded_width(schema), len(data.classes), schema.image_shape, numbers)
+
+    def inputs(self, preparation: str) -> int:
+        """`features`, and any ramps."""
+        return self.features + RAMPS * self.numbers * (preparation == "ramps")
 
 
 class Examples:
     """Encoded but unscaled training rows. Nothing here has seen a held-out row.
 
-    `capacity` is the length to pad to, so that folds of unequal size share one compiled program.
+    `capacity` and `width` are the rows and columns to pad to, so that unequal folds share one compiled program.
     `preparation` says what to do about blanks: see `Candidate.preparation`.
     """
 
@@ -55,14 +64,10 @@ class Examples:
                 self.rows = complete
         whole = np.array_equal(self.rows, np.arange(len(data)))
         self.data = data if whole else data.subset(self.rows)
-        self.encoding = (
-            unchanged(data.schema)
-            if preparation == "raw"
-            else fit_encoding(data.schema, self.data.x, robust=preparation == "robust")
-        )
+        self.encoding = _fit_preparation(self.data, preparation)
         self.x, self.y = encode(self.encoding, self.data.x), self.data.y
-        shape = Shape.of(data)
-        self.shape = shape._replace(features=max(shape.features, self.x.shape[1]))  # wild cells add indicators
+        self.shape = Shape.of(data)
+        self.width = max(self.shape.inputs(preparation), self.x.shape[1])  # wild cells may add indicators
         self.capacity = max(capacity, len(self.rows))
         self._all_data = data
         self.lock = threading.RLock()
@@ -88,6 +93,13 @@ class Examples:
         if unknown := [label for label in given if label not in labels]:
             raise InputError(f"class_weight names {unknown[0]!r}, but the classes are {labels}.")
         return weights * np.array([given.get(label, 1.0) for label in labels])[self.y]
+
+
+def _fit_preparation(data: Dataset, preparation: str) -> Encoding:
+    if preparation == "raw":
+        return unchanged(data.schema)
+    encoding = fit_encoding(data.schema, data.x, guarded=preparation in ("guarded", "robust", "ramps"))
+    return with_bends(encoding, data.x, preparation == "ramps") if preparation in ("robust", "ramps") else encoding
 
 
 def once_per_split(function: Callable[..., T]) -> Callable[..., T]:

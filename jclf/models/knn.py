@@ -47,7 +47,7 @@ class KNN(Candidate):
 
     def complexity(self, shape: Shape) -> float:
         """It can draw about rows / k separate regions, each placed by a point."""
-        return shape.rows / self.k * shape.features
+        return shape.rows / self.k * self.inputs(shape)
 
     @property
     def memorises(self) -> bool:

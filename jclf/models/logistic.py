@@ -66,7 +66,7 @@ class Logistic(Candidate):
     @property
     def preparation(self) -> str:
         """Without a penalty this is a statistical model, and filled-in values would make its p-values wrong."""
-        return "complete rows" if self.l2 == 0 else super().preparation
+        return "complete rows" if self.l2 == 0 and self.scale not in ("robust", "ramps") else super().preparation
 
     def complexity(self, shape: Shape) -> float:
         return self._columns(shape) * output_count(shape.classes)
@@ -89,7 +89,7 @@ class Logistic(Candidate):
             scaling = scaling._replace(centre=column_means(train.x, weights))
         terms = terms_up_to(self.degree, train.encoding, reference_levels=self.l2 == 0)
         dtype = np.float64 if solver == "newton" else np.float32
-        x = design(train.x, scaling, terms, dtype, (train.capacity, self._columns(train.shape)))
+        x = design(train.x, scaling, terms, dtype, (train.capacity, max(self._columns(train.shape), len(terms) + 1)))
         start = np.zeros((x.shape[1], output_count(train.shape.classes)), dtype)
         batch, penalty = padded_batch(x, train.y, weights), self.l2 / weights.sum()
         if solver == "newton":
@@ -134,7 +134,7 @@ class Logistic(Candidate):
         return labels, probabilities
 
     def _columns(self, shape: Shape) -> int:
-        return math.comb(shape.features + self.degree, self.degree)
+        return math.comb(self.inputs(shape) + self.degree, self.degree)
 
     def _solver(self, shape: Shape) -> str:
         size = self.complexity(shape)

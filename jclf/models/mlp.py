@@ -21,9 +21,9 @@ from jclf.fast.lbfgs import LBFGS
 from jclf.models import mlp_packing
 from jclf.models.batches import Batches
 from jclf.models.candidate import Job, Params
-from jclf.models.examples import Shape
+from jclf.models.examples import Examples, Shape
 from jclf.models.identity import Code
-from jclf.models.settings import Unsaved, is_count, is_optimizer
+from jclf.models.settings import Unsaved, is_optimizer
 from jclf.models.trainable import Setup, Trainable
 
 SMALL_ROWS = 2_000
@@ -75,10 +75,7 @@ class MLP(Trainable):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        sizes = tuple(self.hidden) if isinstance(self.hidden, list | tuple | np.ndarray) else (self.hidden,)
-        if not sizes or not all(map(is_count, sizes)):
-            raise InputError(f"hidden sizes must be whole numbers of at least 1, not {self.hidden!r}.")
-        object.__setattr__(self, "hidden", int(sizes[0]) if len(sizes) == 1 else tuple(map(int, sizes)))
+        self._check_hidden()
         if not (isinstance(self.activation, str) or callable(self.activation)):
             raise InputError(f"activation must be one name or function, not {self.activation!r}. See jclf.grid.")
         if isinstance(self.activation, str) and self.activation not in activations.ACTIVATIONS:
@@ -106,12 +103,8 @@ class MLP(Trainable):
         if self.solver in ("gd", "lbfgs") and self.batch_size is not None:
             raise InputError(f"{self.solver} uses all rows at each step. For a batch_size, use sgd or adam.")
 
-    @property
-    def widths(self) -> tuple[int, ...]:
-        return self.hidden if isinstance(self.hidden, tuple) else (self.hidden,)
-
-    def sizes(self, features: int, classes: int) -> tuple[int, ...]:
-        return (features, *self.widths, output_count(classes))
+    def sizes(self, shape: Shape) -> tuple[int, ...]:
+        return (self.inputs(shape), *self.widths, self._outputs(shape))
 
     def resolved(self, shape: Shape) -> Self:
         asks_for_steps = self.learning_rate or self.batch_size or self.dropout or self.activation == "threshold"
@@ -137,7 +130,7 @@ class MLP(Trainable):
         )
 
     def complexity(self, shape: Shape) -> float:
-        return sum((inputs + 1) * units for inputs, units in pairwise(self.sizes(shape.features, shape.classes)))
+        return sum((inputs + 1) * units for inputs, units in pairwise(self.sizes(shape)))
 
     def check(self, shape: Shape, train_rows: int) -> None:
         if (weights := self.complexity(shape)) > MAX_WEIGHTS:
@@ -157,8 +150,8 @@ class MLP(Trainable):
     @classmethod
     def setup(cls, bundle: Sequence[Self], job: Job, keys: PRNGKeyArray) -> Setup:
         network, train = bundle[0], job.train
-        batches = network.batches(job, (train.capacity, train.shape.features))
-        starts = [[each.initial_layers(key, train.x.shape[1], train.shape) for each in bundle] for key in keys]
+        batches = network.batches(job, (train.capacity, train.width))
+        starts = [[each.initial_layers(key, train) for each in bundle] for key in keys]
         if len(bundle) > 1 or mlp_packing.pays_alone(network, job, batches):
             return mlp_packing.packed_setup(bundle, starts, job, batches)
 
@@ -172,11 +165,12 @@ class MLP(Trainable):
     def module(self, outputs: int) -> Layers:
         return Layers(self.widths, outputs, self.activation_function.value, self.dropout)
 
-    def initial_layers(self, key: PRNGKeyArray, features: int, shape: Shape) -> list[Layer]:
-        """The starting weights for this many features, with rows of zeros for the padding up to those of `shape`."""
+    def initial_layers(self, key: PRNGKeyArray, train: Examples) -> list[Layer]:
+        """The starting weights with rows of zeros for the columns that are padding."""
+        features, shape = train.x.shape[1], train.shape
         sizes, gain = (features, *self.widths, self._outputs(shape)), 4 if self.activation == "logistic" else 1
         (kernel, bias), *later = layers.initial_layers(key, sizes, self.init_range, gain)
-        return [Layer(np.pad(kernel, ((0, shape.features - features), (0, 0))), bias), *later]
+        return [Layer(np.pad(kernel, ((0, train.width - features), (0, 0))), bias), *later]
 
     def _outputs(self, shape: Shape) -> int:
         """A user's loss gets a logit for each class, even for two, as Optax's losses expect."""
@@ -205,10 +199,10 @@ class MLP(Trainable):
             rate *= batches.total_weight * min(1, (self.batch_size or batches.rows) / batches.rows)
         return rate
 
-    def to_params(self, variables: PyTree, shape: Shape, features: int) -> Params:
+    def to_params(self, variables: PyTree, train: Examples) -> Params:
         params: Params = {}
         for depth, (kernel, bias) in enumerate(layers.as_layers(variables)):
-            params |= {f"kernel{depth}": kernel if depth else kernel[:features], f"bias{depth}": bias}
+            params |= {f"kernel{depth}": kernel if depth else kernel[: train.x.shape[1]], f"bias{depth}": bias}
         return params
 
     def flax(self, params: Params) -> tuple[Layers, PyTree]:

@@ -89,14 +89,14 @@ def _fit_together(bundle: Sequence[Any], shape: Shape) -> bool:
 
 
 def _packed_weights(bundle: Sequence[Any], shape: Shape) -> int:
-    sizes = np.array([network.sizes(shape.features, shape.classes)[1:] for network in bundle])
+    sizes = np.array([network.sizes(shape)[1:] for network in bundle])
     widest = sizes.max(axis=0)
-    return int(shape.features * sizes[:, 0].sum() + len(bundle) * widest[:-1] @ widest[1:])
+    return int(bundle[0].inputs(shape) * sizes[:, 0].sum() + len(bundle) * widest[:-1] @ widest[1:])
 
 
 def working_bytes(bundle: Sequence[Any], shape: Shape) -> int:
     """Roughly: the solver's copies of the packed weights, and the layers' values for every row."""
-    widest = np.max([network.sizes(shape.features, shape.classes)[1:] for network in bundle], axis=0)
+    widest = np.max([network.sizes(shape)[1:] for network in bundle], axis=0)
     network, values = bundle[0].resolved(shape), shape.rows * len(bundle) * int(widest.sum())
     copies = 60 if network.solver == "lbfgs" else 12
     return 4 * (copies * _packed_weights(bundle, shape) + (2 if network.batch_size else 4) * values)

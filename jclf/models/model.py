@@ -25,7 +25,6 @@ from jclf.models.candidate import Candidate, Context, History, Params, Probabili
 from jclf.models.examples import Encoded, Examples
 from jclf.models.knn import KNN
 from jclf.models.logistic import Logistic
-from jclf.models.scaling import Scaling
 from jclf.models.scikit import as_candidate
 from jclf.models.settings import is_plain
 from jclf.models.trainable import Trainable
@@ -113,9 +112,9 @@ class Model:
 
     def scaled(self, source: Any) -> np.ndarray:
         """Networks: the rows as the module sees them."""
-        row_shape = self._as(Trainable, "scaled rows").row_shape(self.params)
-        rows = Scaling.of(self.params).apply(self.encoded(source))
-        return rows.reshape(len(rows), *row_shape)
+        network = self._as(Trainable, "scaled rows")
+        rows = network.scaled(self.params, self.encoded(source))
+        return rows.reshape(len(rows), *network.row_shape(self.params))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file of arrays and JSON, which `load_model` reads."""

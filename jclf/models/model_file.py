@@ -14,7 +14,7 @@ from jclf.data.files import read_npz
 from jclf.data.limits import check_cells
 from jclf.data.schema import Schema
 from jclf.errors import InputError
-from jclf.models import mlp, network, perceptron  # noqa: F401 - so that their kinds are known
+from jclf.models import annealed, committee, mlp, network, perceptron  # noqa: F401 - so that their kinds are known
 from jclf.models.archive import read_json_array
 from jclf.models.candidate import Candidate, History
 from jclf.models.model import FORMAT, Model
@@ -66,6 +66,8 @@ def _candidate(saved: dict[str, Any], file: Path, code: dict[str, Any]) -> Candi
     if saved["kind"] not in kinds:
         raise InputError(f"{file} holds a model of kind {saved['kind']!r}. Import that class before loading it.")
     kind, settings = kinds[saved["kind"]], dict(saved["settings"])
+    if saved["kind"] == "Committee":
+        return kind([_candidate(member, file, code) for member in settings["members"]], settings["size"])
     for name, value in settings.items():
         if (called := _name_of_code(value)) is not None:
             if name == kind.code_to_predict and name not in code:

@@ -19,7 +19,7 @@ from jclf.core.learners import FlaxLearner, OptaxSolver, mode_arguments
 from jclf.core.losses import Batch
 from jclf.errors import InputError
 from jclf.models.candidate import Job, Params
-from jclf.models.examples import Shape
+from jclf.models.examples import Examples, Shape
 from jclf.models.identity import Code, fingerprint
 from jclf.models.settings import Unsaved, is_optimizer, show
 from jclf.models.trainable import Setup, Trainable
@@ -95,9 +95,9 @@ class Network(Trainable):
     def check(self, shape: Shape, train_rows: int) -> None:
         """Trace the module and the loss, which computes nothing, to see that the parts fit the data and each other."""
         rows = shape.classes + 3  # unlike the number of logits, so that the two cannot be confused
-        batch = Batch.of(np.zeros((rows, shape.features), np.float32), np.zeros(rows, np.int32))
+        batch = Batch.of(np.zeros((rows, self.inputs(shape)), np.float32), np.zeros(rows, np.int32))
         learner = FlaxLearner(self.module, self.loss_function, None, row_shape=_row_shape(shape))
-        variables = _variable_shapes(Code(self.module), shape.features, _row_shape(shape))
+        variables = _variable_shapes(Code(self.module), self.inputs(shape), _row_shape(shape))
         logits = jax.eval_shape(learner.logits, variables, batch.x)
         fitting = [(rows, shape.classes), *[(rows, 1), (rows,)] * (shape.classes == 2)]
         if (found := getattr(logits, "shape", type(logits).__name__)) not in fitting:
@@ -118,23 +118,17 @@ class Network(Trainable):
         variables = initial_variables(learner.module, keys, train.x.shape[1], learner.row_shape)
         return Setup(learner, OptaxSolver(Code(lambda: optimizer), np.float32(1)), variables, batches)
 
-    def to_params(self, variables: PyTree, shape: Shape, features: int) -> Params:
-        flat = flatten_dict(nn.meta.unbox(variables), sep="/")
-        # NumPy cannot save the likes of bfloat16, which float32 holds exactly.
-        arrays = {
-            PREFIX + name: leaf if leaf.dtype.kind != "V" else leaf.astype(np.float32) for name, leaf in flat.items()
-        }
-        return arrays | {"row_shape": np.array(_row_shape(shape))}
+    def to_params(self, variables: PyTree, train: Examples) -> Params:
+        return flat_variables(variables) | {"row_shape": np.array(_row_shape(train.shape))}
 
     def flax(self, params: Params) -> tuple[nn.Module, PyTree]:
-        flat = {name.removeprefix(PREFIX): value for name, value in params.items() if name.startswith(PREFIX)}
-        return self.module, unflatten_dict(flat, sep="/")
+        return self.module, nested_variables(params)
 
     def row_shape(self, params: Params) -> tuple[int, ...]:
         return tuple(params["row_shape"].tolist())
 
     def _weight_shapes(self, shape: Shape) -> list[Any]:
-        return jax.tree.leaves(_variable_shapes(Code(self.module), shape.features, _row_shape(shape))["params"])
+        return jax.tree.leaves(_variable_shapes(Code(self.module), self.inputs(shape), _row_shape(shape))["params"])
 
     @cached_property
     def _identity(self) -> str:
@@ -149,6 +143,16 @@ class Network(Trainable):
     def __repr__(self) -> str:
         others = [text for text in self._changed_settings() if not text.startswith("module=")]
         return self.name or f"Network({', '.join([show(self.module), *others])})"
+
+
+def flat_variables(variables: PyTree) -> Params:
+    flat = flatten_dict(nn.meta.unbox(variables), sep="/")
+    # NumPy cannot save the likes of bfloat16, which float32 holds exactly.
+    return {PREFIX + name: leaf if leaf.dtype.kind != "V" else leaf.astype(np.float32) for name, leaf in flat.items()}
+
+
+def nested_variables(params: Params) -> PyTree:
+    return unflatten_dict({name.removeprefix(PREFIX): v for name, v in params.items() if name.startswith(PREFIX)}, "/")
 
 
 def _row_shape(shape: Shape) -> tuple[int, ...]:

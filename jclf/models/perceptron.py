@@ -38,11 +38,11 @@ class Perceptron(Candidate):
         self._require_count("epochs")
 
     def complexity(self, shape: Shape) -> float:
-        return (shape.features + 1) * output_count(shape.classes)
+        return (self.inputs(shape) + 1) * output_count(shape.classes)
 
     def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
         scaling, outputs = scaling_for(train, self.scale), output_count(train.shape.classes)
-        scaled = scaling.apply(train.x, shape=(train.capacity, train.shape.features))
+        scaled = scaling.apply(train.x, shape=(train.capacity, train.width))
         start = Layer(np.zeros((scaled.shape[1], outputs), np.float32), np.zeros(outputs, np.float32))
         problem = Problem(
             learner=Rosenblatt(),

@@ -11,7 +11,7 @@ from jclf.core.devices import aligned_zeros
 from jclf.data.oddities import only_rounding_varies
 from jclf.models.examples import Encoded, Examples, once_per_split
 
-SCALES = ("auto", "standard", "minmax", "none")
+SCALES = ("auto", "standard", "minmax", "robust", "ramps", "none")
 
 
 class Scaling(NamedTuple):
@@ -59,6 +59,8 @@ def fit_scaling(scale: str, train: Examples, x: Encoded, weights: Float[np.ndarr
     span = np.where(only_rounding_varies(x, lowest, highest), 0, highest - lowest)
     if scale == "minmax":
         centre, spread = lowest, span
+    elif scale in ("robust", "ramps"):  # The encoding has already given these columns their size.
+        centre, spread = column_means(x, weights), ones
     else:
         centre = column_means(x, weights)
         squares = sum(np.einsum("r,rf->f", weights[rows], (x[rows] - centre) ** 2) for rows in row_blocks(x))

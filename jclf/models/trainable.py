@@ -20,6 +20,7 @@ from jclf.models.candidate import Candidate, Context, Fit, History, Job, Labels,
 from jclf.models.examples import Encoded, Examples, Shape
 from jclf.models.identity import Code
 from jclf.models.scaling import Scaling, scaling_for
+from jclf.models.settings import is_count
 
 TINY_STEP = 200_000
 """Rows in a batch × weights. Under this, a step on a CPU is mostly overhead, which a `vmap` over seeds shares."""
@@ -42,6 +43,9 @@ class Setup(NamedTuple):
 class Result(NamedTuple):
     """One seed of a bundle after training."""
 
+    seed: int
+    networks: list[int]
+    """Their places in the bundle."""
     variables: PyTree
     histories: list[History]
     train_predicted: Sequence[Labels | None]
@@ -49,13 +53,14 @@ class Result(NamedTuple):
 
 class Trainable(Candidate):
     loss: Any
-    l2: float
+    hidden: Any
+    l2: float = 0.0
     epochs: int | None
     batch_size: int | None
-    early_stopping: bool
-    validation_fraction: float
-    tolerance: float
-    patience: int | None
+    early_stopping: bool = False
+    validation_fraction: float = 0.15
+    tolerance: float = 0.0
+    patience: int | None = None
 
     uses_seed: ClassVar[bool] = True
 
@@ -64,7 +69,7 @@ class Trainable(Candidate):
         """The trained network as a Flax module and its variables. It expects `scaled` rows."""
 
     @abstractmethod
-    def to_params(self, variables: PyTree, shape: Shape, features: int) -> Params:
+    def to_params(self, variables: PyTree, train: Examples) -> Params:
         """The inverse of `flax`: named arrays that a model file can hold."""
 
     @classmethod
@@ -72,30 +77,47 @@ class Trainable(Candidate):
     def setup(cls, bundle: Sequence[Self], job: Job, keys: PRNGKeyArray) -> Setup:
         """The learner, the solver and the starting weights for these resolved candidates."""
 
+    @property
+    def length(self) -> int:
+        """Once resolved, the most epochs that it trains for."""
+        assert self.epochs is not None
+        return self.epochs
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return self.hidden if isinstance(self.hidden, tuple) else (self.hidden,)
+
     def row_shape(self, params: Params) -> tuple[int, ...]:
         return (-1,)
 
     def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
         job = Job(train, train.x[:0], train.y[:0], [0], score_train=False, score_epochs=False, context=context)
         setup, (result,) = _train([self], job, key[None])
-        params = self.to_params(setup.unpack(result.variables), train.shape, train.x.shape[1])
+        params = self.to_params(setup.unpack(result.variables), train)
         return Fit(scaling_for(train, self.scale)._asdict() | params, result.histories[0])
 
     @classmethod
     def evaluate(cls, bundle: Sequence[Self], job: Job) -> Iterator[tuple[Self, int, Outcome]]:
         setup, results = _train(bundle, job, jax.vmap(jax.random.key)(np.array(job.seeds, np.uint32)))
         queries = _queries(job, bundle[0].scale, setup.batches)
-        for seed, result in zip(job.seeds, results, strict=True):
+        for result in results:
             answers = probabilities_of(setup.learner, result.variables, queries)
-            for candidate, history, on_train, shares in zip(bundle, *result[1:], answers, strict=True):
-                yield candidate, seed, Outcome(history, on_train, shares.argmax(axis=1), shares)
+            for index, history, on_train, shares in zip(
+                result.networks, result.histories, result.train_predicted, answers, strict=True
+            ):
+                yield bundle[index], job.seeds[result.seed], Outcome(history, on_train, shares.argmax(axis=1), shares)
+
+    def scaled(self, params: Params, x: Encoded) -> np.ndarray:
+        """The rows as the module takes them, but flat. A module may have been given columns of padding."""
+        return Scaling.of(params).apply(x, shape=(len(x), int(params["width"])) if "width" in params else None)
 
     def probabilities(self, params: Params, x: Encoded) -> Probabilities:
-        return probabilities_of(*self._trained(params), Scaling.of(params).apply(x))[0].copy()
+        return probabilities_of(*self._trained(params), self.scaled(params, x))[0].copy()
 
     def apply(self, params: Params, x: Float[Array, "rows features"]) -> Float[Array, "rows classes"]:
         learner, variables = self._trained(params)
-        logits = learner.logits(variables, Scaling.of(params).traced(x))
+        padding = int(params.get("width", x.shape[1])) - x.shape[1]
+        logits = learner.logits(variables, jnp.pad(Scaling.of(params).traced(x), ((0, 0), (0, padding))))
         return losses.probabilities_under(learner.loss, logits.reshape(len(x), -1))
 
     def probe(self, params: Params) -> np.ndarray:
@@ -153,6 +175,12 @@ class Trainable(Candidate):
                 f"for each row, shape {labels.shape}: jclf applies the weights and takes the mean."
             )
 
+    def _check_hidden(self) -> None:
+        sizes = tuple(self.hidden) if isinstance(self.hidden, list | tuple | np.ndarray) else (self.hidden,)
+        if not sizes or not all(map(is_count, sizes)):
+            raise InputError(f"hidden sizes must be whole numbers of at least 1, not {self.hidden!r}.")
+        object.__setattr__(self, "hidden", int(sizes[0]) if len(sizes) == 1 else tuple(map(int, sizes)))
+
     def _check_training_settings(self) -> None:
         if not callable(self.loss):
             self._require_choice("loss", tuple(losses.LOSSES))
@@ -169,14 +197,12 @@ def _train(bundle: Sequence[Any], job: Job, keys: PRNGKeyArray) -> tuple[Setup, 
     if spare := -seeds % mesh.size:  # Every device needs as many seeds, so some are repeated.
         keys = keys[np.arange(seeds + spare) % seeds]
     setup = first.setup(networks, job, keys)
-    batches, each = setup.batches, () if isinstance(setup.learner, FlaxLearner) else (-1,)
+    batches, each = setup.batches, [Stopping.after(n.patience or NEVER, n.tolerance) for n in networks]
+    stopping = each[0] if isinstance(setup.learner, FlaxLearner) else jax.tree.map(lambda *all: np.stack(all), *each)
     problem = loop.Problem(
         learner=setup.learner,
         solver=setup.solver,
-        stopping=Stopping(
-            tolerance=np.array([network.tolerance for network in networks], np.float32).reshape(each),
-            patience=np.array([network.patience or NEVER for network in networks], np.int32).reshape(each),
-        ),
+        stopping=stopping,
         data=batches.data,
         rows=batches.rows,
         batch_size=first.batch_size if first.batch_size and first.batch_size < batches.rows else None,
@@ -185,12 +211,17 @@ def _train(bundle: Sequence[Any], job: Job, keys: PRNGKeyArray) -> tuple[Setup, 
         if job.score_epochs
         else None,
     )
-    (trained,) = loop.run(problem, keys, setup.variables, [first.epochs], mesh, job.context.tick)
-    results = []
-    for seed in range(seeds):
-        variables = setup.finish(jax.tree.map(lambda leaf, seed=seed: leaf[seed], trained.variables), seed)
-        histories = [history_of(trained, seed, network) for network in range(len(networks))]
-        results.append(_judged(setup, variables, histories, job, first.class_weight))
+    # A bundle is either networks side by side, or one network after several numbers of epochs.
+    lengths, results = sorted({network.length for network in networks}), []
+    for length, trained in zip(
+        lengths, loop.run(problem, keys, setup.variables, lengths, mesh, job.context.tick), strict=True
+    ):
+        ending = [index for index, network in enumerate(networks) if network.length == length]
+        for seed in range(seeds):
+            variables = setup.finish(jax.tree.map(lambda leaf, seed=seed: leaf[seed], trained.variables), seed)
+            histories = [history_of(trained, seed, network) for network in range(len(ending))]
+            judged, predicted = _judged(setup, variables, histories, job, first.class_weight)
+            results.append(Result(seed, ending, variables, judged, predicted))
     return setup, results
 
 
@@ -202,7 +233,9 @@ def _queries(job: Job, scale: str, batches: Batches) -> np.ndarray:
     return scaling_for(job.train, scale).apply(job.queries, shape=shape)
 
 
-def _judged(setup: Setup, variables: PyTree, histories: list[History], job: Job, class_weight: Any) -> Result:
+def _judged(
+    setup: Setup, variables: PyTree, histories: list[History], job: Job, class_weight: Any
+) -> tuple[list[History], list]:
     """Mark the networks that have overflowed, and those that have collapsed to one class for every row."""
     x = setup.batches.x[: len(job.train)]
     # Without a training error to report, a sample is usually enough to show that neither has happened.
@@ -217,4 +250,4 @@ def _judged(setup: Setup, variables: PyTree, histories: list[History], job: Job,
             collapsed = knows_only_the_shares(shares[network], job.train.y, job.train.weights(class_weight))
             history = history._replace(status="collapsed") if collapsed else history
         judged.append(history)
-    return Result(variables, judged, list(predicted) if job.score_train else [None] * len(judged))
+    return judged, list(predicted) if job.score_train else [None] * len(judged)

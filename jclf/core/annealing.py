@@ -1,0 +1,121 @@
+"""A recipe that gets the most from a small network: its layers, its loss, and a step that anneals four times.
+
+It follows RealMLP (Holzmüller, Grinsztajn and Steinwart, "Better by default", NeurIPS 2024).
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, PyTree
+
+from jclf.core.learners import Learner
+from jclf.core.losses import Labels, Logits
+from jclf.core.shuffle import coin_flips
+from jclf.core.training import TrainState
+
+CYCLE_ENDS = (1 / 15, 3 / 15, 7 / 15, 1)
+STEP_FACTORS = {"scale": 6.0, "bias": 0.1, "frequencies": 0.1, "phases": 0.1, "mixing": 0.1}
+
+
+def annealing(t: Float[Array, ""]) -> Float[Array, ""]:
+    """½ − ½ cos(2π log₂(1 + 15t)), for t from 0 to 1. It is 0 at each of `CYCLE_ENDS`, where the network has settled.
+
+    >>> bool(jax.vmap(annealing)(jnp.array(CYCLE_ENDS)).max() < 1e-6)
+    True
+    """
+    return 0.5 - 0.5 * jnp.cos(2 * math.pi * jnp.log2(1 + 15 * t))
+
+
+def smoothed_cross_entropy(logits: Logits, labels: Labels, smoothing: float) -> Float[Array, " rows"]:
+    """Cross-entropy against labels that give a share, `smoothing`, of their weight to all the classes alike."""
+    target = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[1]), smoothing)
+    return optax.softmax_cross_entropy(logits, target)
+
+
+class ScaledDense(nn.Module):
+    """x·W / √inputs + b. With the root outside the weights, one step size suits layers of any width."""
+
+    units: int
+    start: Callable = nn.initializers.normal(1.0)
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows units"]:
+        kernel = self.param("kernel", self.start, (x.shape[1], self.units))
+        bias = self.param("bias", self.start, (1, self.units))
+        return jnp.matmul(x, kernel, precision="highest") / math.sqrt(x.shape[1]) + bias
+
+
+class Periodic(nn.Module):
+    """Each number as a few learned mixtures of cos(2π(frequency · x + phase)), which can follow fine detail."""
+
+    waves: int = 8
+    outputs: int = 3
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "rows numbers"]) -> Float[Array, "rows embedded"]:
+        numbers = x.shape[1]
+        frequencies = self.param("frequencies", nn.initializers.normal(0.1), (numbers, self.waves, 1))
+        phases = self.param("phases", nn.initializers.uniform(1.0), (numbers, self.waves, 1))
+        mixing = self.param("mixing", nn.initializers.normal(self.waves**-0.5), (numbers, self.outputs, self.waves))
+        waves = _cos_of_turns(frequencies * x.T[:, None, :] + phases)
+        return jnp.matmul(mixing, waves, precision="highest").reshape(-1, len(x)).T
+
+
+def _cos_of_turns(turns: Array) -> Array:
+    """cos(2π · turns) to within 0.02, by a cubic. The real cosine would take most of a step's time on a CPU."""
+    u = 2 * jnp.abs(turns - jnp.round(turns))
+    return 1 - 2 * u**2 * (3 - 2 * u)
+
+
+class AnnealedLayers(nn.Module):
+    """A learned scale for each input, hidden layers, and an output layer that starts at zero."""
+
+    hidden: Sequence[int]
+    outputs: int
+    activation: Callable[[Array], Array]
+    dropout: float = 0.0
+    embedded: int = 0
+    """How many of the first columns also enter through `Periodic`."""
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "rows features"], train: bool = False) -> Float[Array, "rows outputs"]:
+        if self.embedded:
+            x = jnp.concatenate([x, Periodic()(x[:, : self.embedded])], axis=1)
+        x = x * self.param("scale", nn.initializers.ones, (1, x.shape[1]))
+        for units in self.hidden:
+            x = self.activation(ScaledDense(units)(x))
+            if train and self.dropout:
+                x = jnp.where(coin_flips(self.make_rng("dropout"), self.dropout, x.shape), 0, x / (1 - self.dropout))
+        return ScaledDense(self.outputs, nn.initializers.zeros)(x)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class AnnealedAdam:
+    """A `Solver`: AdamW under `annealing`, with longer steps for the input scales and shorter ones for biases."""
+
+    rate: Float[Array, ""]
+    weight_decay: Float[Array, ""]
+    steps: Float[Array, ""]
+
+    def optimizer(self, learner: Learner) -> optax.GradientTransformation:
+        def by_name(updates: PyTree, _: PyTree) -> PyTree:
+            return jax.tree.map_with_path(lambda path, step: STEP_FACTORS.get(path[-1].key, 1.0) * step, updates)
+
+        def is_decayed(params: PyTree) -> PyTree:
+            return jax.tree.map_with_path(lambda path, _: path[-1].key != "bias", params)
+
+        return optax.chain(
+            optax.scale_by_adam(b1=0.9, b2=0.95),
+            optax.add_decayed_weights(self.weight_decay, is_decayed),
+            optax.stateless(by_name),
+            optax.scale_by_learning_rate(lambda step: self.rate * annealing((step + 0.5) / self.steps)),
+        )
+
+    def answer(self, state: TrainState, loss: Array) -> tuple[PyTree, Array]:
+        return state.params, loss
