@@ -63,7 +63,7 @@ def time_series(generator: Generator, rows: int) -> jclf.Dataset:
 class Scenario(NamedTuple):
     draw: Draw
     rows: int
-    candidates: list[jclf.Candidate]
+    candidates: list[jclf.Candidate] | None
     is_noise: bool = False
 
 
@@ -76,6 +76,8 @@ SCENARIOS = {
     "5% positives, 400 rows": Scenario(rare_positives, 400, MIXED),
     "oversampled noise, 500 rows": Scenario(oversampled, 500, MIXED, is_noise=True),
     "ordered rows, 600 in a series": Scenario(time_series, 600, MIXED),
+    "default grid: noise, 100 rows": Scenario(gaussian(0), 100, None, is_noise=True),
+    "default grid: signal, 200 rows": Scenario(gaussian(1.7), 200, None),
 }
 
 
@@ -83,7 +85,7 @@ def train(folder: Path, quick: bool) -> None:
     rows = []
     for number, (name, scenario) in enumerate(SCENARIOS.items()):
         note(name)
-        for repeat in range(2 if quick else 200):
+        for repeat in range(1 if quick else 200 if scenario.candidates else 100):
             generator, store = np.random.default_rng([number, repeat]), folder / "store" / f"{number}-{repeat}"
             data = scenario.draw(generator, scenario.rows)
             results = jclf.sweep(data, scenario.candidates, out=store, score_train=False, progress=False)
@@ -110,7 +112,8 @@ def tabulate(folder: Path) -> None:
     table = by_scenario[list(names)].mean().rename(columns=names).assign(**{"data sets": by_scenario.size()})
     preface = (
         "Written by `python -m experiments.calibration`. Each simulated data set gets a 5-fold sweep: 60 KNN "
-        "candidates for the plain noise and the subjects, and otherwise 24 of all three kinds. The true error is 0.5 "
+        "candidates for the plain noise and the subjects, the default grid where it is named, and otherwise 24 of "
+        "three kinds. The true error is 0.5 "
         f"on noise, and otherwise that of the refitted winner on {FRESH_ROWS:,} fresh rows. Coverage is how often the "
         "95% interval holds it."
     )

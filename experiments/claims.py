@@ -210,7 +210,11 @@ STUDIES = {
     "faces": ("The paper: faces", faces_claims),
     "walle": ("The post", walle_claims),
 }
-OTHERS = {"calibration": "Calibration of the headline error", "benchmarks": "Speed and memory against peers"}
+OTHERS = {
+    "tables": "The default winner against scikit-learn",
+    "calibration": "Calibration of the headline error",
+    "benchmarks": "Speed and memory against peers",
+}
 
 
 def write_claims(root: Path) -> None:

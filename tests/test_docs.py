@@ -31,7 +31,9 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-@pytest.mark.parametrize("name", ["activations", "losses", "layers", "training", "logistic", "backprop", "distances"])
+@pytest.mark.parametrize(
+    "name", ["activations", "losses", "layers", "training", "logistic", "backprop", "annealing", "distances"]
+)
 def test_the_examples_in_the_core_run(name):
     failed, attempted = doctest.testmod(import_module(f"jclf.core.{name}"))
     assert attempted > failed == 0

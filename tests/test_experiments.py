@@ -15,14 +15,14 @@ import jclf
 from experiments import common
 from jclf.core.layers import initial_layers
 
-STUDIES = {"mnist": "mnist", "faces": "cmu_faces", "walle": None, "calibration": None}
+STUDIES = {"mnist": "mnist", "faces": "cmu_faces", "walle": None, "calibration": None, "tables": "suite"}
 
 
 @pytest.mark.parametrize("study", STUDIES)
 def test_a_quick_run_writes_records_from_which_its_tables_are_remade(study, real_data, process_env, tmp_path):
-    if STUDIES[study]:
-        real_data(STUDIES[study])
+    needed = [real_data(STUDIES[study])] if STUDIES[study] else []
     command = [sys.executable, "-m", f"experiments.{study}", "--quick", "--out", tmp_path]
+    command += needed if study == "tables" else []
     done = subprocess.run(command, env=process_env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     page = tmp_path / study / "README.md"

@@ -60,7 +60,9 @@ def sweep(
     target: Annotated[Text, option("The column to predict. Default: the last.", "COLUMN")] = None,
     groups: Annotated[Text, option("The column of subjects; no split separates a subject.", "COLUMN")] = None,
     test: Annotated[Text, option("Rows for the final score. They play no part in the choice.", "FILE")] = None,
-    model: Annotated[Text, option("Any of logistic,knn,mlp,perceptron. Default: the first three.", "LIST")] = None,
+    model: Annotated[
+        Text, option("Any of logistic,knn,mlp,annealed,perceptron. Default: the first four.", "LIST")
+    ] = None,
     hidden: Annotated[Text, option("Hidden sizes, such as 3,6,10; 10x5 is two layers.", "LIST")] = None,
     activation: Annotated[Text, option("Any of logistic,arctan,gaussian,threshold,tanh,relu.", "LIST")] = None,
     solver: Annotated[Text, option("The networks' solver: gd, sgd, adam or lbfgs.", "NAME")] = None,
@@ -68,9 +70,12 @@ def sweep(
     epochs: Annotated[int | None, option("The networks' most passes over the rows.", "N")] = None,
     l2: Annotated[float | None, option("The networks' penalty. Raise it if they overfit.", "X")] = None,
     k: Annotated[Text, option("Numbers of neighbours, such as 1..30 or 1,5,9.", "LIST")] = None,
-    seeds: Annotated[int | None, option("Seeds per network. Default: 5, or 2 for larger data.", "N")] = None,
+    seeds: Annotated[int | None, option("Seeds per network. Default: 3, or 2 for larger data.", "N")] = None,
     folds: Annotated[int | None, option("Folds. Default: 5, or the test set if there is one.", "N")] = None,
     metric: Annotated[str, option("Rank by error (default), balanced_error or log_loss.", "NAME")] = "error",
+    rivals: Annotated[
+        bool, typer.Option("--rivals", help="Compare with scikit-learn's forest and boosted trees.")
+    ] = False,
     class_weight: Annotated[Text, option("'balanced', 'none', or weights such as yes=5,no=1.", "WEIGHTS")] = None,
     out: Annotated[Path | None, option("The output folder. Default: one under jclf-results/.", "DIR")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")] = False,
@@ -122,7 +127,7 @@ def sweep(
         training = {"solver": solver, "learning_rate": learning_rate, "epochs": epochs, "l2": l2}
         training = {name: value for name, value in training.items() if value is not None}
         command = shlex.join(["jclf", *sys.argv[1:]])
-        request = Request(grid | {"hidden": sizes}, training, class_weight, seeds, folds, metric, out, command)
+        request = Request(grid | {"hidden": sizes}, training, class_weight, seeds, folds, metric, rivals, out, command)
         run_study(dataset, request, as_json)
 
 

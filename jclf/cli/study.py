@@ -22,7 +22,7 @@ from jclf.errors import InputError
 from jclf.models.candidate import Candidate
 from jclf.models.mlp import MLP
 from jclf.models.model_file import MODEL_FILE
-from jclf.report.tables import network_errors, ranking
+from jclf.report.tables import in_plain_words, network_errors, ranking
 from jclf.report.text import to_csv, to_terminal
 from jclf.selection.defaults import default_candidates, default_kinds, default_seeds
 from jclf.selection.results import Results
@@ -36,6 +36,7 @@ class Request(NamedTuple):
     seeds: int | None
     folds: int | None
     metric: str
+    rivals: bool
     out: Path | None
     command: str
 
@@ -56,7 +57,9 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
             note("KNN is left out, as it would be slow on data this large. To include it, name it in --model.")
 
     with store or nullcontext():
-        results = sweep(data, candidates, seeds=seeds, cv=request.folds, metric=request.metric, out=store)
+        results = sweep(
+            data, candidates, seeds=seeds, cv=request.folds, metric=request.metric, rivals=request.rivals, out=store
+        )
         winner = results.best.candidate  # with a test set this trains more, so every host takes part
         if not store:
             return
@@ -114,8 +117,7 @@ def _as_text(results: Results) -> str:
         title = f"Networks: error, mean ± sd over {counted(len(results.seeds), 'seed')}"
         parts.append(f"{title}\n{to_terminal(network_errors(results.runs))}")
     parts += [to_terminal(ranking(results, top=5)), str(best)]
-    if results.smallest != best.model:
-        parts[-1] += f"\nSmallest that cannot be told apart from it: {results.smallest}"
+    parts[-1] = "\n".join([parts[-1], *in_plain_words(results)])
     if results.findings:
         parts.append("\n".join(map(str, results.findings)))
     return "\n\n".join(parts)

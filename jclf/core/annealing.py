@@ -37,6 +37,12 @@ def smoothed_cross_entropy(logits: Logits, labels: Labels, smoothing: float) -> 
     return optax.softmax_cross_entropy(logits, target)
 
 
+def unsmoothed(logits: Logits, smoothing: float) -> Logits:
+    """Take from each probability the share that smoothing taught the network to add, but leave it a twentieth."""
+    p = jax.nn.softmax(logits)
+    return jnp.log(jnp.maximum(p - smoothing / logits.shape[1], p / 20) + 1e-30)
+
+
 class ScaledDense(nn.Module):
     """x·W / √inputs + b. With the root outside the weights, one step size suits layers of any width."""
 
@@ -79,6 +85,7 @@ class AnnealedLayers(nn.Module):
     outputs: int
     activation: Callable[[Array], Array]
     dropout: float = 0.0
+    smoothing: float = 0.0
     embedded: int = 0
     """How many of the first columns also enter through `Periodic`."""
 
@@ -91,7 +98,8 @@ class AnnealedLayers(nn.Module):
             x = self.activation(ScaledDense(units)(x))
             if train and self.dropout:
                 x = jnp.where(coin_flips(self.make_rng("dropout"), self.dropout, x.shape), 0, x / (1 - self.dropout))
-        return ScaledDense(self.outputs, nn.initializers.zeros)(x)
+        logits = ScaledDense(self.outputs, nn.initializers.zeros)(x)
+        return logits if train or not self.smoothing else unsmoothed(logits, self.smoothing)
 
 
 @jax.tree_util.register_dataclass

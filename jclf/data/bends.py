@@ -25,7 +25,10 @@ class Bend(NamedTuple):
 
 def fit_bends(values: Float[np.ndarray, " rows"], with_ramps: bool) -> list[Bend]:
     """The squashing of one column's known values, and then any ramps."""
-    if not len(values) or only_rounding_varies(values[:, None], values.min(keepdims=True), values.max(keepdims=True))[0]:
+    if (
+        not len(values)
+        or only_rounding_varies(values[:, None], values.min(keepdims=True), values.max(keepdims=True))[0]
+    ):
         return [Bend("squash", 0.0, 1e30)]
     low, median, high = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
     # A column that is mostly one value has no interquartile range.

@@ -47,11 +47,12 @@ class Encoding:
         return np.array([level is not None for level in self.levels], dtype=bool)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"medians": [None if np.isnan(median) else median for median in self.medians]}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Encoding:
         names, sources, levels, medians = (tuple(saved[field]) for field in ("names", "sources", "levels", "medians"))
+        medians = tuple(np.nan if median is None else median for median in medians)
         fences, implied = (tuple(map(tuple, saved.get(field, ()))) for field in ("fences", "implied"))
         return cls(
             names, sources, levels, medians, fences, implied, tuple(Bend(*bend) for bend in saved.get("bends", ()))

@@ -28,6 +28,8 @@ class Plan:
     paired: bool = False
     score_train: bool = True
     score_epochs: bool = False
+    rivals: tuple[Candidate, ...] = ()
+    """Those of the candidates that are only there to be compared with, and cannot win."""
 
     @cached_property
     def trained(self) -> dict[Candidate, set[int]]:

@@ -29,7 +29,7 @@ class AnnealedMLP(Trainable):
     Attributes:
         cycles: After how many of the cycles, 1 to 4, to stop.
         periodic: Also give each number a learned periodic embedding.
-        smoothing: Label smoothing. It lowers the error a little, and makes the probabilities too modest.
+        smoothing: Label smoothing. It lowers the error a little, and is taken out of the probabilities again.
         epochs: The length of all four cycles, a multiple of 15. By default, from 450 to about 3,000 steps.
     """
 
@@ -71,6 +71,10 @@ class AnnealedMLP(Trainable):
         assert self.epochs is not None
         return round(self.epochs * CYCLE_ENDS[self.cycles - 1])
 
+    @property
+    def brief(self) -> str:
+        return f"Annealed({'x'.join(map(str, self.widths))}, cycles={self.cycles})"
+
     def resolved(self, shape: Shape) -> Self:
         steps_in_epoch = math.ceil(shape.rows / self.batch_size)
         steps = np.clip(75 * steps_in_epoch, 560, 3_750)  # a fold has four fifths of the rows
@@ -97,7 +101,7 @@ class AnnealedMLP(Trainable):
 
     def _module(self, classes: int, numbers: int) -> AnnealedLayers:
         activation = ACTIVATIONS[self.activation].function
-        return AnnealedLayers(self.widths, classes, activation, self.dropout, numbers * self.periodic)
+        return AnnealedLayers(self.widths, classes, activation, self.dropout, self.smoothing, numbers * self.periodic)
 
     def to_params(self, variables: PyTree, train: Examples) -> Params:
         sizes = np.array([train.shape.classes, train.shape.numbers])

@@ -222,6 +222,15 @@ class Candidate(ABC):
         """The label in results: the kind of model, and the settings that are not at their defaults."""
         return f"{type(self).__name__}({', '.join(self._changed_settings())})"
 
+    @property
+    def brief(self) -> str:
+        """Its label within that of a committee."""
+        return repr(self)
+
+    def in_words(self, shape: Shape) -> str:
+        """What it is, for a reader who does not know jclf's names."""
+        return f"a model of the kind {self.kind}"
+
     def _changed_settings(self) -> list[str]:
         defaults = {field.name: field.default for field in dataclasses.fields(self)}
         changed = {name: v for name, v in self.settings.items() if name in self.always_shown or v != defaults[name]}

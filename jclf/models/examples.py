@@ -76,6 +76,9 @@ class Examples:
     def __len__(self) -> int:
         return len(self.y)
 
+    def prepared_as(self, preparation: str) -> "Examples":
+        return Examples(self._all_data, self.rows, self.capacity, preparation)
+
     @cached_property
     def units(self) -> Codes:
         """Equal for the rows that a validation split must keep together."""

@@ -53,6 +53,13 @@ class KNN(Candidate):
     def memorises(self) -> bool:
         return self.k <= 2 or self.weights == "distance"
 
+    def in_words(self, shape: Shape) -> str:
+        return (
+            "the class of the nearest training row"
+            if self.k == 1
+            else f"a vote among the {self.k} nearest training rows"
+        )
+
     def check(self, shape: Shape, train_rows: int) -> None:
         if self.k > train_rows:
             raise InputError(f"k = {self.k} is more than the {train_rows} training rows. Use a smaller k.")

@@ -71,6 +71,10 @@ class Logistic(Candidate):
     def complexity(self, shape: Shape) -> float:
         return self._columns(shape) * output_count(shape.classes)
 
+    def in_words(self, shape: Shape) -> str:
+        on = " on a piecewise-linear curve of each number" if self.scale == "ramps" else ""
+        return f"logistic regression{on}, with {self.complexity(shape):,} coefficients"
+
     def check(self, shape: Shape, train_rows: int) -> None:
         if self.threshold != 0.5 and shape.classes != 2:
             raise InputError(f"A threshold needs 2 classes, and there are {shape.classes}.")

@@ -22,6 +22,7 @@ from jclf.fast.search import Neighbours
 from jclf.models import inference
 from jclf.models.archive import json_array, npz_bytes, write_atomically
 from jclf.models.candidate import Candidate, Context, History, Params, Probabilities
+from jclf.models.committee import Committee
 from jclf.models.examples import Encoded, Examples
 from jclf.models.knn import KNN
 from jclf.models.logistic import Logistic
@@ -137,9 +138,20 @@ class Model:
             "params": list(self.params),
         }
         arrays = {f"params.{name}": np.asarray(value) for name, value in self.params.items()}
-        if (name := self.candidate.code_to_predict) and not is_plain(getattr(self.candidate, name)):
-            arrays["probe"] = self._as(Trainable, "code").probe(self.params)
+        arrays |= {name: candidate.probe(params) for name, (candidate, params) in self.parts_with_code().items()}
         return npz_bytes({"model": json_array(about), "curves": self.history.curves, **arrays})
+
+    def parts_with_code(self) -> dict[str, tuple[Any, Params]]:
+        """The networks in it that need a user's code to predict, by the name of their probe in a file."""
+        parts = {"probe": (self.candidate, self.params)}
+        if isinstance(self.candidate, Committee):
+            members = enumerate(self.candidate.trained_parts(self.params))
+            parts = {f"probe{index}": (member, own) for index, (member, own, _) in members}
+        return {
+            name: (candidate, params)
+            for name, (candidate, params) in parts.items()
+            if candidate.code_to_predict and not is_plain(getattr(candidate, candidate.code_to_predict))
+        }
 
     def _as(self, kind: Any, what: str) -> Any:
         if not isinstance(self.candidate, kind):

@@ -88,13 +88,19 @@ def _other_code(file: Path, name: str, saved: dict[str, Any]) -> InputError:
 
 def _check_code(model: Model, arrays: Mapping[str, np.ndarray], file: Path) -> None:
     """The code that was passed must behave as the code that was trained."""
-    candidate: Any = model.candidate
-    saved = read_json_array(arrays["model"])["candidate"]["settings"].get(candidate.code_to_predict)
+    about = read_json_array(arrays["model"])["candidate"]
+    for name, (candidate, params) in model.parts_with_code().items():
+        members = getattr(model.candidate, "members", None)
+        saved = about["settings"]["members"][members.index(candidate)] if members else about
+        _check_part(candidate, params, saved["settings"][candidate.code_to_predict], arrays.get(name), file)
+
+
+def _check_part(candidate: Any, params: Any, saved: Any, expected: np.ndarray | None, file: Path) -> None:
     if _name_of_code(saved) is None:
         return
     try:
-        if "probe" in arrays:
-            found, expected = candidate.probe(model.params), arrays["probe"]
+        if expected is not None:
+            found = candidate.probe(params)
             room = 3e-3 * (1 + np.abs(expected).max(axis=1, keepdims=True))
             same = found.shape == expected.shape and not (np.abs(found - expected) > room).any()
         else:  # Format 1 has a digest of the activation's values.

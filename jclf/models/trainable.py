@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jclf.core import loop, losses
-from jclf.core.devices import BLOCK_ROWS
+from jclf.core.devices import BLOCK_ROWS, rounded_up
 from jclf.core.learners import FlaxLearner, Learner, Solver
 from jclf.core.stopping import NEVER, Stopping
 from jclf.errors import InputError
@@ -148,6 +148,9 @@ class Trainable(Candidate):
         """The job's rows, padded to `shape`."""
         rows = job.train.shape.rows
         as_bytes = job.train.x.dtype == np.uint8 and 4 * (self.batch_size or rows) < rows
+        if self.batch_size and self.batch_size < len(job.train) and not self.early_stopping:
+            # Padding costs a loop over batches nothing. This much lets the refit share the folds' program.
+            shape = rounded_up(rows, steps=8), shape[1]
         validation_fraction = self.validation_fraction if self.early_stopping else None
         layout = Layout(self.scale, self.class_weight, validation_fraction, shape, as_bytes)
         return batches_for(job.train, layout, job.context.mesh)
@@ -157,6 +160,9 @@ class Trainable(Candidate):
             return None
         padding = batches.x.shape[1] - train.x.shape[1]
         return np.pad(np.array(scaling_for(train, self.scale), np.float32), ((0, 0), (0, padding)))
+
+    def in_words(self, shape: Shape) -> str:
+        return f"a neural network with {self.complexity(shape):,} weights"
 
     def has_tiny_steps(self, shape: Shape) -> bool:
         return (self.resolved(shape).batch_size or shape.rows) * self.complexity(shape) < TINY_STEP

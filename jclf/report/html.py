@@ -19,7 +19,7 @@ from jclf.data.schema import Column
 from jclf.engine.records import environment
 from jclf.models.trainable import Trainable
 from jclf.report.curves import plot_error_curves, plot_learning_curve, plot_loss_curves, plot_validation_curve
-from jclf.report.tables import network_errors, ranking
+from jclf.report.tables import in_plain_words, network_errors, ranking
 from jclf.report.text import cells
 from jclf.selection.results import Results
 
@@ -27,6 +27,7 @@ MOST_CONFUSION_CLASSES = 40
 MISTAKES_SHOWN = 12
 CURVES = {
     "hidden": ("MLP", "Networks by size"),
+    "cycles": ("AnnealedMLP", "Annealed networks by training length"),
     "k": ("KNN", "Neighbours by k"),
     "l2": ("Logistic", "Logistic regression by penalty"),
 }
@@ -43,7 +44,7 @@ def to_html(results: Results, command: str | None = None) -> str:
     return page.render(
         data=data,
         best=best,
-        smallest=results.smallest,
+        plain_words=in_plain_words(results),
         findings=results.findings,
         notes=[*data.notes, *results.notes],
         seeds=results.seeds,

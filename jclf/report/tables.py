@@ -5,6 +5,7 @@ import math
 import pandas as pd
 
 from jclf.models.candidate import FAILED
+from jclf.models.examples import Shape
 from jclf.models.settings import show
 from jclf.selection.results import Results
 from jclf.selection.views import networks_of
@@ -24,8 +25,26 @@ def ranking(results: Results, top: int = 8) -> pd.DataFrame:
         table[f"{rows} {name}"] = [*order[metric], chooser.baseline(metric)]
     if results.on_test:
         table[f"test {name}"] = [*results.summary()[metric][order.index], results.baseline(metric)]
-    table["ties with best"] = order.tied.map({True: "yes", False: "no"})
+    table["ties with best"] = order.tied.map({True: "yes", False: "no"}).mask(order.rival, "(rival)")
+    if order.rival.any():
+        table["minus best"] = order.apply(
+            lambda row: f"{row.difference:+.3f} ({row.low:+.3f} to {row.high:+.3f})", axis=1
+        )
     return table.rename_axis("model")
+
+
+def in_plain_words(results: Results) -> list[str]:
+    """What the winner is, and what the simplest model that comes close would cost."""
+    shape, winner = Shape.of(results.data), results.best.candidate
+    sentences = [f"The winner is {winner.in_words(shape)}."]
+    if results.smallest != results.best.model:
+        row, name = results.compare().loc[results.smallest], results.metric.replace("_", " ")
+        simplest = results.candidate(results.smallest).in_words(shape)
+        sentences += [
+            f"The simplest model that comes close is {results.smallest}: {simplest}.",
+            f"It changes the {name} by {row.difference:+.3f} ({row.low:+.3f} to {row.high:+.3f}).",
+        ]
+    return sentences
 
 
 def network_errors(runs: pd.DataFrame) -> pd.DataFrame:

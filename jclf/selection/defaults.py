@@ -4,18 +4,24 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from jclf.data.dataset import Dataset
+from jclf.data.oddities import has_measurements
 from jclf.errors import InputError
+from jclf.models.annealed import AnnealedMLP
 from jclf.models.candidate import Candidate
+from jclf.models.committee import Committee
 from jclf.models.examples import Shape
 from jclf.models.grid import grid
 from jclf.models.knn import KNN
 from jclf.models.logistic import Logistic
 from jclf.models.mlp import MLP, SMALL_ROWS
 from jclf.models.perceptron import Perceptron
+from jclf.models.scikit import ScikitLearn
 
-KINDS = ("logistic", "knn", "mlp")
+KINDS = ("logistic", "knn", "mlp", "annealed")
 MAX_SEARCH = 4e12
 """Rows² x features beyond which neighbours would take far longer than everything else together."""
+MAX_RAMP_CELLS = 20_000_000
+MANY_ROWS = 100_000
 
 
 def is_small(shape: Shape) -> bool:
@@ -23,7 +29,7 @@ def is_small(shape: Shape) -> bool:
 
 
 def default_seeds(data: Dataset) -> int:
-    return 5 if is_small(Shape.of(data)) else 2
+    return 3 if is_small(Shape.of(data)) else 2
 
 
 def default_kinds(data: Dataset) -> tuple[str, ...]:
@@ -47,9 +53,12 @@ def default_candidates(
         class_weight = "balanced" if metric == "balanced_error" else None
     shape = Shape.of(data)
     small = is_small(shape)
-    ks = [n for n in (range(1, 31) if small else (1, 3, 5, 10, 15, 20, 30, 50)) if n <= max(1, train_rows // 2)]
+    ks = [n for n in (1, 3, 5, 10, 15, 20, 30, 50) if n <= max(1, train_rows // 2)]
     grids: dict[str, Callable[[], list[Candidate]]] = {
-        "logistic": lambda: grid(Logistic, l2=[0.01, 0.1, 1, 10] if small else [0.1, 1, 10], class_weight=class_weight),
+        "logistic": lambda: [
+            *grid(Logistic, l2=[0.01, 0.1, 1, 10] if small else [0.1, 1, 10], class_weight=class_weight),
+            *[Logistic(l2=3, scale="ramps", class_weight=class_weight)] * _suits_ramps(data),
+        ],
         "knn": lambda: grid(KNN, weights=["uniform", "distance"], k=k or ks, class_weight=class_weight),
         "mlp": lambda: grid(
             MLP,
@@ -59,8 +68,43 @@ def default_candidates(
             l2=[MLP.l2, 1] if small and not hidden else MLP.l2,
             class_weight=class_weight,
         ),
+        "annealed": lambda: _annealed(data, class_weight),
         "perceptron": lambda: [Perceptron(class_weight=class_weight)],
     }
     if unknown := [kind for kind in kinds if kind not in grids]:
         raise InputError(f"Unknown model {unknown[0]!r}. Use any of: {', '.join(grids)}.")
     return [candidate for kind in kinds or default_kinds(data) for candidate in grids[kind]()]
+
+
+def _suits_ramps(data: Dataset) -> bool:
+    """Ramps are for columns that each mean something, and they take nine times the memory."""
+    shape = Shape.of(data)
+    fits = shape.numbers <= 256 and shape.rows * shape.inputs("ramps") <= MAX_RAMP_CELLS
+    return has_measurements(data.schema) and shape.numbers > 0 and fits
+
+
+def _annealed(data: Dataset, class_weight: Any) -> list[Candidate]:
+    """Committees at three training lengths, and one of their members alone, to show what the committee adds."""
+    shape = Shape.of(data)
+    many = shape.rows > MANY_ROWS  # Then seeds hardly differ, and every run is long.
+    base = AnnealedMLP(class_weight=class_weight, batch_size=512 if many else 128, scale="robust")
+    if not has_measurements(data.schema):
+        members = [base.with_settings(hidden=256, activation="relu", dropout=0.1, learning_rate=0.1, scale="auto")]
+    else:
+        # The paper's network, and a deeper one. They err on different rows, so together they do better than either.
+        shallow = base.with_settings(scale="ramps") if _suits_ramps(data) else base
+        deep = base.with_settings(hidden=(128, 128), activation="relu", dropout=0.1, periodic=shape.numbers <= 256)
+        members = [shallow, deep]
+    candidates: list[Candidate] = []
+    for cycles in (2, 3, 4):
+        at_length = [member.with_settings(cycles=cycles) for member in members]
+        candidates += [at_length[0], Committee(at_length, size=1 if many else 3)]
+    return [candidate for candidate in candidates if len(candidate.parts) != 1]
+
+
+def default_rivals(class_weight: Any = None) -> list[Candidate]:
+    """What a user would try next: scikit-learn's forest and boosted trees, at their defaults."""
+    from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+
+    kinds = (RandomForestClassifier, HistGradientBoostingClassifier)
+    return [ScikitLearn(kind(class_weight=class_weight, random_state=0)) for kind in kinds]

@@ -35,7 +35,7 @@ def result_findings(best: Headline, board: Scoreboard, runs: pd.DataFrame) -> It
             f"The winner is not shown to beat always guessing {rival}: its {best.metric.replace('_', ' ')} is "
             f"{score.value:.3f} ({score.low:.3f} to {score.high:.3f}), and guessing gets {guess:.3f}.",
         )
-    train_error = np.mean([run.train_error for run in board.runs_of(best.candidate)])
+    train_error = board.train_error(best.candidate)
     if best.interval[0] - train_error > 0.1 and not best.candidate.memorises:
         yield Finding(
             "overfit",

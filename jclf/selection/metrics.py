@@ -74,7 +74,7 @@ def class_table(truth: Labels, predicted: Labels, probabilities: Probabilities, 
 
     codes = np.arange(len(classes))
     precision, recall, _, rows = metrics.precision_recall_fscore_support(
-        truth, predicted, labels=codes, zero_division=np.nan
+        truth, predicted, labels=codes, average=None, zero_division=np.nan
     )
     areas = [
         metrics.roc_auc_score(truth == code, probabilities[:, code]) if 0 < rows[code] < len(truth) else np.nan

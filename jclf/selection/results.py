@@ -208,7 +208,7 @@ class Results:
             score=score,
             on_test=board.on_test,
             rows=len(board.rows),
-            among=len(self.labels),
+            among=len(self.labels) - len(self.plan.rivals),
         )
 
     def difference(self, a: Which, b: Which = None) -> Estimate:
@@ -219,15 +219,16 @@ class Results:
         """The candidates against the winner, best first. `tied` ones are shown to be about as good."""
         board, shape = self.validation.board, Shape.of(self.data)
         winner, scores, rows = board.winner(self.metric), board.resamples(self.metric)[0].overall, {}
-        for index in board.eligible:
+        for index in (*board.eligible, *map(self.candidates.index, self.plan.rivals)):
             candidate, gap = self.candidates[index], board.difference(self.metric, index, winner)
             rows[self.labels[candidate]] = (
                 round(scores[index], 12),
                 *gap,
                 board.is_tied(self.metric, index),
                 candidate.complexity(shape),
+                candidate in self.plan.rivals,
             )
-        columns = [self.metric, "difference", "low", "high", "tied", "complexity"]
+        columns = [self.metric, "difference", "low", "high", "tied", "complexity", "rival"]
         table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("model")
         return table.sort_values(self.metric, kind="stable")
 
@@ -235,7 +236,7 @@ class Results:
     def smallest(self) -> str:
         """The label of the smallest candidate that is tied with the winner."""
         table = self.compare()
-        return str(table[table.tied].complexity.idxmin())
+        return str(table[table.tied & ~table.rival].complexity.idxmin())
 
     @cached_property
     def findings(self) -> list[Finding]:

@@ -41,6 +41,11 @@ class Scoreboard:
     def runs_of(self, candidate: Candidate) -> list[Run]:
         return [self.runs[self.plan.key(candidate, seed, split)] for seed, split, _ in self.cells]
 
+    def train_error(self, candidate: Candidate) -> float:
+        """The mean over its runs. A committee has none of its own, so its members' stands in."""
+        cells = [(c, s, split) for seed, split, _ in self.cells for c, s in candidate.parts or [(candidate, seed)]]
+        return float(np.mean([self.runs[self.plan.key(*cell)].train_error for cell in cells]))
+
     @cached_property
     def units(self) -> Int[np.ndarray, " rows"]:
         """Equal for the scored rows that depend on each other."""
@@ -71,10 +76,14 @@ class Scoreboard:
 
     @cached_property
     def eligible(self) -> Int[np.ndarray, " candidates"]:
-        """The candidates that may win, smallest first: none that ever diverged, or always collapsed."""
+        """The candidates that may win, smallest first: no rival, and none that ever diverged or always collapsed."""
         shape, candidates = Shape.of(self.plan.data), self.plan.candidates
         statuses = [{run.history.status for run in self.runs_of(candidate)} for candidate in candidates]
-        finite = [index for index, seen in enumerate(statuses) if "diverged" not in seen]
+        finite = [
+            index
+            for index, seen in enumerate(statuses)
+            if "diverged" not in seen and candidates[index] not in self.plan.rivals
+        ]
         if not finite:
             raise InputError("Every candidate diverged, so there is no winner. Lower the learning rate.")
         sound = [index for index in finite if statuses[index] != {"collapsed"}] or finite

@@ -14,7 +14,7 @@ from jclf.errors import InputError
 from jclf.models.candidate import Candidate
 from jclf.models.model import require_dataset
 from jclf.models.scikit import as_candidate, is_estimator
-from jclf.selection.defaults import default_candidates
+from jclf.selection.defaults import default_candidates, default_rivals
 from jclf.selection.metrics import METRICS
 from jclf.selection.results import Results
 
@@ -31,6 +31,7 @@ def sweep(
     paired: bool = False,
     score_train: bool = True,
     score_epochs: bool = False,
+    rivals: bool = False,
     progress: bool = True,
 ) -> Results:
     """Train every candidate with every seed on every split, and keep the held-out predictions.
@@ -46,9 +47,10 @@ def sweep(
         paired: Run the first seed on the first split only, the second on the second, and so on.
         score_train: False leaves out the training error, which for KNN takes a search of its own.
         score_epochs: Also record each network's held-out error after every epoch, for `Results.loss_curves`.
+        rivals: Also run scikit-learn's forest and boosted trees, to compare with. They cannot win.
         progress: Show on standard error how far it has got, when the sweep takes more than a moment.
     """
-    plan = make_plan(data, candidates, seeds, cv, metric, train_sizes, paired, score_train, score_epochs)
+    plan = make_plan(data, candidates, seeds, cv, metric, train_sizes, paired, score_train, score_epochs, rivals)
     store = None if out is None or not hosts.is_writer() else out if isinstance(out, Store) else Store(out, data)
     return Results.of(plan, metric, store, progress)
 
@@ -63,6 +65,7 @@ def make_plan(
     paired: bool = False,
     score_train: bool = True,
     score_epochs: bool = False,
+    rivals: bool = False,
 ) -> Plan:
     """Check a request, before anything is compiled or written."""
     require_dataset(data)
@@ -74,7 +77,10 @@ def make_plan(
     train_rows = min(len(split.train) for split in splits)
     if candidates is None:
         candidates = default_candidates(data, train_rows, metric=metric)
-    plan = Plan(data, _candidate_list(candidates), _seed_list(seeds), splits, paired, score_train, score_epochs)
+    own = _candidate_list(candidates)
+    others = default_rivals("balanced" if metric == "balanced_error" else None) if rivals else []
+    others = [rival for rival in others if rival not in own]
+    plan = Plan(data, own + others, _seed_list(seeds), splits, paired, score_train, score_epochs, tuple(others))
     plan.check()
     return plan
 
