@@ -118,6 +118,7 @@ def shifted_mean(errors: pd.Series) -> float:
 
 def tabulate(folder: Path) -> None:
     scores, checks = (common.read_records(folder, name) for name in ("scores", "checks"))
+    scores["contender"] = scores.contender.str.removeprefix("'")  # which keeps a spreadsheet from running "+ ..."
     by_contender = scores.groupby("contender", sort=False)
     means = pd.DataFrame({"error": by_contender.error.agg(shifted_mean)})
     means["of boosted trees'"], means["of the best peer's"] = (
