@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import typer
 from scipy.signal import lfilter
+from sklearn.metrics import roc_auc_score
 
 import jclf
 from experiments import common
@@ -65,6 +66,7 @@ class Scenario(NamedTuple):
     rows: int
     candidates: list[jclf.Candidate] | None
     is_noise: bool = False
+    metric: str = "error"
 
 
 SCENARIOS = {
@@ -78,7 +80,27 @@ SCENARIOS = {
     "ordered rows, 600 in a series": Scenario(time_series, 600, MIXED),
     "default grid: noise, 100 rows": Scenario(gaussian(0), 100, None, is_noise=True),
     "default grid: signal, 200 rows": Scenario(gaussian(1.7), 200, None),
+    "ROC AUC: noise, 100 rows": Scenario(gaussian(0), 100, MIXED, is_noise=True, metric="roc_auc"),
+    "ROC AUC: signal, 200 rows": Scenario(gaussian(1.2), 200, MIXED, metric="roc_auc"),
+    "recall of 0.9: signal, 300 rows": Scenario(gaussian(1.7), 300, MIXED, metric="recall"),
 }
+
+
+def estimate_and_truth(scenario: Scenario, data: jclf.Dataset, generator: Generator, store: Path) -> tuple:
+    """The winner, the truth, the estimate with its interval, and the estimate before any correction."""
+    aim: dict = {"recall": 0.9} if scenario.metric == "recall" else {"metric": scenario.metric}
+    results = jclf.sweep(data, scenario.candidates, out=store, score_train=False, progress=False, **aim)
+    estimate, uncorrected, truth = results.best.score, results.summary()[results.metric][results.best.model], 0.5
+    if scenario.metric == "recall":
+        estimate, uncorrected = results.operating_point().sensitivity, results.per_class().recall.iloc[1]
+    if not scenario.is_noise:
+        fresh = scenario.draw(generator, FRESH_ROWS)
+        predicted, probabilities = results.refit().predict_with_proba(fresh)
+        wrong = predicted != fresh.classes[fresh.y]
+        truth = 1 - wrong[fresh.y == 1].mean() if scenario.metric == "recall" else wrong.mean()
+        if scenario.metric == "roc_auc":
+            truth = roc_auc_score(fresh.y, probabilities[:, 1])
+    return results.best.model, truth, *estimate, uncorrected
 
 
 def train(folder: Path, quick: bool) -> None:
@@ -88,12 +110,7 @@ def train(folder: Path, quick: bool) -> None:
         for repeat in range(1 if quick else 200 if scenario.candidates else 100):
             generator, store = np.random.default_rng([number, repeat]), folder / "store" / f"{number}-{repeat}"
             data = scenario.draw(generator, scenario.rows)
-            results = jclf.sweep(data, scenario.candidates, out=store, score_train=False, progress=False)
-            best, truth = results.best, 0.5
-            if not scenario.is_noise:
-                fresh = scenario.draw(generator, FRESH_ROWS)
-                truth = float(np.mean(results.refit().predict(fresh) != fresh.classes[fresh.y]))
-            rows.append((name, repeat, best.model, truth, best.error, *best.interval, best.uncorrected))
+            rows.append((name, repeat, *estimate_and_truth(scenario, data, generator, store)))
     columns = ["scenario", "repeat", "winner", "truth", "headline", "low", "high", "uncorrected"]
     common.save_records(folder, sweeps=[pd.DataFrame(rows, columns=columns)])
 
@@ -102,7 +119,7 @@ def tabulate(folder: Path) -> None:
     sweeps = common.read_records(folder, "sweeps")
     sweeps = sweeps.assign(covered=sweeps.truth.between(sweeps.low, sweeps.high), width=sweeps.high - sweeps.low)
     names = {
-        "truth": "true error",
+        "truth": "truth",
         "headline": "headline",
         "uncorrected": "uncorrected best",
         "covered": "coverage",
@@ -113,7 +130,7 @@ def tabulate(folder: Path) -> None:
     preface = (
         "Written by `python -m experiments.calibration`. Each simulated data set gets a 5-fold sweep: 60 KNN "
         "candidates for the plain noise and the subjects, the default grid where it is named, and otherwise 24 of "
-        "three kinds. The true error is 0.5 "
+        "three kinds. Figures are errors unless another is named. The truth is 0.5 "
         f"on noise, and otherwise that of the refitted winner on {FRESH_ROWS:,} fresh rows. Coverage is how often the "
         "95% interval holds it."
     )

@@ -1,5 +1,6 @@
 """What the studies share: their options, their records, and writing tables and figures."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import combinations
@@ -70,6 +71,8 @@ def figure(path: Path, size: tuple[float, float], rows: int = 1, columns: int = 
     sheet = Figure(figsize=size, layout="constrained")
     yield sheet.subplots(rows, columns, **options)
     sheet.savefig(path, dpi=100)
+    if suffix := os.environ.get("JCLF_FIGURES"):  # pdf or svg, for a paper
+        sheet.savefig(path.with_suffix(f".{suffix}"))
 
 
 def networks_in(results: jclf.Results) -> list[jclf.MLP]:
@@ -147,12 +150,13 @@ def draw_predictions(results: jclf.Results, hidden: int, path: Path, shown: int 
                 f"{p}\n{'correct' if p == t else f'WRONG ({t})'}"
                 for p, t in zip(rows.predicted, rows.true, strict=True)
             ]
-            plot_images(images_of(results.scored, rows.row), captions, ax=ax)
+            plot_images(images_of(results.scored, rows.row), captions, ax=ax, wrong=list(rows.predicted != rows.true))
             ax.set_title(f"Predicted by {hidden} {activation} unit{'s' * (hidden > 1)}")
 
 
 def draw_errors(results: jclf.Results, title: str, ax: Any) -> None:
-    plot_validation_curve(results.validation_curve("hidden"), ax).set(title=title, xlabel="hidden units")
+    ax.set_title(title)
+    plot_validation_curve(results.validation_curve("hidden"), ax)
 
 
 def draw_weights(data: jclf.Dataset, candidate: jclf.MLP, axes: Any) -> None:
@@ -163,4 +167,4 @@ def draw_weights(data: jclf.Dataset, candidate: jclf.MLP, axes: Any) -> None:
         axes, (kernel, kernel - start), ("First-layer weights", "Their change in training"), strict=True
     ):
         plot_images(weights.T.reshape(-1, *data.schema.image_shape or ()), signed=True, ax=ax)
-        ax.set_title(f"{title}: {candidate.hidden} {candidate.activation} units (red is positive)")
+        ax.set_title(f"{title}: {candidate.hidden} {candidate.activation} units")

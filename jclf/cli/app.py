@@ -31,6 +31,7 @@ Text = str | None
 Columns = list[str] | None
 Decimal = Annotated[Text, option("The decimal mark, for a file in which 1,234 could be either.", "MARK")]
 Header = Annotated[bool | None, option("Whether the first row names the columns, where that is in doubt.")]
+Encoding = Annotated[Text, option("That of a text file which is not UTF-8, UTF-16 or Windows-1252.", "NAME")]
 Sheet = Annotated[Text, option("The sheet of a workbook.", "NAME")]
 
 
@@ -72,7 +73,12 @@ def sweep(
     k: Annotated[Text, option("Numbers of neighbours, such as 1..30 or 1,5,9.", "LIST")] = None,
     seeds: Annotated[int | None, option("Seeds per network. Default: 3, or 2 for larger data.", "N")] = None,
     folds: Annotated[int | None, option("Folds. Default: 5, or the test set if there is one.", "N")] = None,
-    metric: Annotated[str, option("Rank by error (default), balanced_error or log_loss.", "NAME")] = "error",
+    metric: Annotated[
+        Text, option("error (default), balanced_error, log_loss, roc_auc, average_precision.", "NAME")
+    ] = None,
+    positive: Annotated[Text, option("The class to detect. Default: the second of two.", "CLASS")] = None,
+    recall: Annotated[float | None, option("Choose a threshold that finds this share of that class.", "X")] = None,
+    figures: Annotated[Text, option("Also write the report's figures as pdf, svg or png.", "FORMAT")] = None,
     rivals: Annotated[
         bool, typer.Option("--rivals", help="Compare with scikit-learn's forest and boosted trees.")
     ] = False,
@@ -86,6 +92,7 @@ def sweep(
     decimal: Decimal = None,
     header: Header = None,
     sheet: Sheet = None,
+    encoding: Encoding = None,
     independent_rows: Annotated[
         bool, typer.Option("--independent-rows", help="Shuffle rows even if they look ordered, related or made up.")
     ] = False,
@@ -93,8 +100,8 @@ def sweep(
 ) -> None:
     """Compare classifiers on your data.
 
-    Writes report.html, runs.csv and the winning model into the output folder. If it is interrupted, the same
-    command resumes.
+    Writes report.html, runs.csv, predictions.csv and the winning model into the output folder. If it is
+    interrupted, the same command resumes.
 
     \b
     Examples:
@@ -118,6 +125,7 @@ def sweep(
             decimal=decimal,
             header=header,
             sheet=sheet,
+            encoding=encoding,
             independent_rows=independent_rows,
             **columns,
         )
@@ -127,7 +135,20 @@ def sweep(
         training = {"solver": solver, "learning_rate": learning_rate, "epochs": epochs, "l2": l2}
         training = {name: value for name, value in training.items() if value is not None}
         command = shlex.join(["jclf", *sys.argv[1:]])
-        request = Request(grid | {"hidden": sizes}, training, class_weight, seeds, folds, metric, rivals, out, command)
+        request = Request(
+            grid | {"hidden": sizes},
+            training,
+            class_weight,
+            seeds,
+            folds,
+            metric,
+            positive,
+            recall,
+            rivals,
+            figures,
+            out,
+            command,
+        )
         run_study(dataset, request, as_json)
 
 
@@ -138,6 +159,7 @@ def predict(
     decimal: Decimal = None,
     header: Header = None,
     sheet: Sheet = None,
+    encoding: Encoding = None,
 ) -> None:
     """Label new rows with a saved model.
 
@@ -152,7 +174,7 @@ def predict(
         start_jax(None)
         from jclf.cli.predict import run_prediction
 
-        run_prediction(folder, data, decimal=decimal, header=header, sheet=sheet)
+        run_prediction(folder, data, decimal=decimal, header=header, sheet=sheet, encoding=encoding)
 
 
 def _words(text: Text) -> list[str]:

@@ -13,6 +13,7 @@ from jclf.data.tables.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
 from jclf.data.tables.table import counted
 from jclf.models.model_file import load_model
 from jclf.report.text import to_csv
+from jclf.selection.views import side_by_side
 
 
 def run_prediction(folder: Path, source: str, **table_options: Any) -> None:
@@ -20,12 +21,16 @@ def run_prediction(folder: Path, source: str, **table_options: Any) -> None:
     queries = read_queries(model.schema, source, **table_options)
     for sentence in (*queries.notes, *notes_on_new_rows(model.schema, queries.x)):
         note(sentence)
+    if model.decision is not None:
+        note(
+            f"Predicting {model.classes[model.decision.positive].item()!r} from a probability of {model.decision.threshold:.3g}."
+        )
     labels, probabilities = model.predict_with_proba(queries)
     table = pd.DataFrame(probabilities, columns=[f"p_{label}" for label in model.classes])
     table.insert(0, "prediction", labels)
     if model.schema.image_shape:
         table.insert(0, "image", queries.row_names)
-    emit(to_csv(table).encode())
+    emit(to_csv(side_by_side(table, queries.ids)).encode())
 
     if queries.labels is not None:
         truth = match_labels(model.classes, queries.labels)

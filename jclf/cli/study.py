@@ -25,8 +25,9 @@ from jclf.models.model_file import MODEL_FILE
 from jclf.report.tables import in_plain_words, network_errors, ranking
 from jclf.report.text import to_csv, to_terminal
 from jclf.selection.defaults import default_candidates, default_kinds, default_seeds
+from jclf.selection.metrics import NAMES
 from jclf.selection.results import Results
-from jclf.selection.sweep import make_plan, sweep
+from jclf.selection.sweep import checked_aim, make_plan, sweep
 
 
 class Request(NamedTuple):
@@ -35,18 +36,28 @@ class Request(NamedTuple):
     class_weight: str | None
     seeds: int | None
     folds: int | None
-    metric: str
+    metric: Any
+    positive: str | None
+    recall: float | None
     rivals: bool
+    figures: str | None
     out: Path | None
     command: str
 
 
 def run_study(data: Dataset, request: Request, as_json: bool) -> None:
+    request = request._replace(metric=checked_aim(data, request.metric, request.positive, request.recall)[0])
+    if request.figures not in (None, "pdf", "svg", "png"):
+        raise InputError(f"--figures takes pdf, svg or png, not {request.figures!r}.")
     candidates = _candidates(data, request)
     seeds = default_seeds(data) if request.seeds is None else request.seeds
     make_plan(data, candidates, seeds, request.folds, request.metric)  # a refusal should leave no folder behind
     folder = request.out or _default_folder(data)
-    store = Store(folder, data, outputs=("report.html", "runs.csv", MODEL_FILE)) if hosts.is_writer() else None
+    store = (
+        Store(folder, data, outputs=("report.html", "runs.csv", "predictions.csv", MODEL_FILE))
+        if hosts.is_writer()
+        else None
+    )
     if store:
         note(f"Read {data!r}.")
         for sentence in data.notes:
@@ -58,7 +69,15 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
 
     with store or nullcontext():
         results = sweep(
-            data, candidates, seeds=seeds, cv=request.folds, metric=request.metric, rivals=request.rivals, out=store
+            data,
+            candidates,
+            seeds=seeds,
+            cv=request.folds,
+            metric=request.metric,
+            positive=request.positive,
+            recall=request.recall,
+            rivals=request.rivals,
+            out=store,
         )
         winner = results.best.candidate  # with a test set this trains more, so every host takes part
         if not store:
@@ -67,18 +86,21 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
             model = results.refit(winner)
         for sentence in (*results.notes, *(f"Warning: {warning.message}" for warning in caught)):
             note(sentence)
-        from jclf.report.html import to_html  # matplotlib is slow to import, and bad input should not wait
+        from jclf.report.html import figure_files, to_html  # matplotlib is slow, and bad input should not wait
 
         outputs = {
             "runs.csv": to_csv(results.runs).encode(),
+            "predictions.csv": to_csv(results.final.predictions(winner).sort_values("row", kind="stable")).encode(),
             MODEL_FILE: model.to_bytes(),
             "report.html": to_html(results, request.command).encode(),
         }
+        if request.figures:
+            outputs |= {f"figure-{name}": file for name, file in figure_files(results, request.figures).items()}
         if earlier := store.publish(outputs):
             note(f"Replaced the outputs of an earlier sweep. They are kept in {earlier}.")
     text = json.dumps(_as_json(results, folder), indent=2) if as_json else _as_text(results)
     emit(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
-    note(f"Wrote {folder / 'report.html'}, runs.csv and {MODEL_FILE}.")
+    note(f"Wrote {folder / 'report.html'}, runs.csv, predictions.csv and {MODEL_FILE}.")
 
 
 def _candidates(data: Dataset, request: Request) -> list[Candidate]:
@@ -114,10 +136,12 @@ def _default_folder(data: Dataset) -> Path:
 def _as_text(results: Results) -> str:
     best, parts = results.best, []
     if "MLP" in set(results.runs.kind):
-        title = f"Networks: error, mean ± sd over {counted(len(results.seeds), 'seed')}"
-        parts.append(f"{title}\n{to_terminal(network_errors(results.runs))}")
+        title = f"Networks: {NAMES[best.metric]}, mean ± sd over {counted(len(results.seeds), 'seed')}"
+        parts.append(f"{title}\n{to_terminal(network_errors(results.runs, best.metric))}")
     parts += [to_terminal(ranking(results, top=5)), str(best)]
     parts[-1] = "\n".join([parts[-1], *in_plain_words(results)])
+    if results.recall is not None:
+        parts.append(str(results.operating_point()))
     if results.findings:
         parts.append("\n".join(map(str, results.findings)))
     return "\n\n".join(parts)
@@ -142,6 +166,7 @@ def _as_json(results: Results, folder: Path) -> dict[str, Any]:
             "score": best.score.value,
             "score_interval": best.score[1:],
         },
+        "threshold": None if results.recall is None else vars(results.operating_point()),
         "baseline": best.baseline,
         "smallest": results.smallest,
         "findings": [finding._asdict() for finding in results.findings],

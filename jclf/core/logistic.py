@@ -99,3 +99,35 @@ class Preconditioned(Learner):
         self, params: Coefficients, model_state: PyTree, batch: Batch, key: PRNGKeyArray
     ) -> tuple[Array, PyTree]:
         return loss(self.coefficients(params), batch, self.penalty), model_state
+
+
+@jax.jit
+def proximal(
+    start: Coefficients, batch: Batch, penalty: Array, l1: Array, steps: int
+) -> tuple[Coefficients, Array, Array]:
+    """Minimise `loss` + l1 · Σ |P| by FISTA (Beck and Teboulle, 2009). Returns P, the steps, and whether it converged.
+
+    A gradient step is followed by shrinking toward zero, which is what makes coefficients exactly zero. Each term has
+    a step of its own, so units do not matter. Meant for float64.
+    """
+    curvature = (batch.weights @ batch.x**2 + penalty)[:, None] + 1e-30
+    pull = l1 * jnp.ones_like(start).at[-1].set(0)
+
+    def step(state: tuple) -> tuple:
+        p, ahead, momentum, length, count, _ = state
+        before, g = jax.value_and_grad(loss)(ahead, batch, penalty)
+        moved = ahead - length * g / curvature
+        new = jnp.sign(moved) * jnp.maximum(jnp.abs(moved) - length * pull / curvature, 0)
+        squares = jnp.sum(curvature * (new - ahead) ** 2)
+        fits = loss(new, batch, penalty) <= before + jnp.sum(g * (new - ahead)) + squares / (2 * length) + 1e-15
+        # Momentum is dropped whenever it points uphill (O'Donoghue and Candès, 2015).
+        momentum_now = jnp.where(jnp.sum(curvature * (ahead - new) * (new - p)) > 0, 0, momentum)
+        taken = new, new + momentum_now / (momentum_now + 3) * (new - p), momentum_now + 1, 1.05 * length
+        retry = p, ahead, momentum, length / 2
+        converged = fits & (jnp.sqrt(squares) < 1e-8 * length)
+        return *jax.tree.map(lambda a, b: jnp.where(fits, a, b), taken, retry), count + 1, converged
+
+    zero = jnp.zeros((), start.dtype)
+    first = start, start, zero, zero + 1, jnp.int32(0), jnp.bool_(False)
+    p, *_, count, converged = jax.lax.while_loop(lambda state: ~state[-1] & (state[-2] < steps), step, first)
+    return p, count, converged

@@ -61,6 +61,8 @@ class Dataset:
     """The columns left out as ids or text, as codes that are equal where the values are."""
     timelines: dict[str, Float[np.ndarray, " rows"]]
     """Dates and serial numbers: whatever may show the order in which the rows were taken."""
+    ids: pd.DataFrame | None = None
+    """The table's columns of ids and groups as they were written, for joining predictions to their rows."""
     groups: Int[np.ndarray, " rows"] | None = None
     """An index into `group_names`. A test set shares these codes, and its own subjects get further ones."""
     group_names: np.ndarray = np.empty(0)
@@ -163,6 +165,7 @@ class Dataset:
             groups=None if self.groups is None else self.groups[rows],
             weights=None if self.weights is None else self.weights[rows],
             row_names=self.row_names[rows],
+            ids=None if self.ids is None else self.ids.iloc[rows],
             left_out={name: codes[rows] for name, codes in self.left_out.items()},
             timelines={name: moments[rows] for name, moments in self.timelines.items()},
             test=None,
@@ -175,7 +178,7 @@ class Dataset:
             x, notes = test.x_under(self.schema)
             labels = test.classes[test.y]
             subjects = None if test.groups is None else test.group_names[test.groups]
-            return self.with_test_rows(x, labels, test.row_names, test.name, notes, subjects, test.weights)
+            return self.with_test_rows(x, labels, test.row_names, test.name, notes, subjects, test.weights, test.ids)
         if not isinstance(test, tuple | list) or len(test) != 2:
             raise InputError(f"{self.name}: test must be a Dataset or a pair (x, y).")
 
@@ -199,6 +202,7 @@ class Dataset:
         notes: Sequence[str],
         groups: np.ndarray | None = None,
         weights: np.ndarray | None = None,
+        ids: pd.DataFrame | None = None,
     ) -> Dataset:
         """As `with_test`, for rows that are already in this schema's layout."""
         classes, subjects = unite_classes(self.classes, labels, name), self.group_names
@@ -213,6 +217,7 @@ class Dataset:
             row_names=row_names,
             name=name,
             notes=tuple(notes),
+            ids=ids,
             left_out={},
             timelines={},
             test=None,
@@ -245,6 +250,7 @@ class Dataset:
         self.row_names = read.table.frame.index.to_numpy()
         self.left_out, self.timelines = read.features.left_out, read.features.timelines
         self.notes = (*read.notes, *notes_on_training_rows(self.schema, self.x, self.row_names, read.table.row_word))
+        self.ids = read.ids
         self._read_groups_and_weights(read.groups, read.weights)
 
     def _read_groups_and_weights(self, groups: Any, weights: Any) -> None:

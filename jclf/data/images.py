@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MAX_SIDE = 64
 """Larger images are shrunk until their longer side is this. Small classifiers gain nothing from more."""
 SUFFIXES = {".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm", ".pnm", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
+UNREAD = (".heic", ".heif")
 _GREY_MODES = {"1", "L", "LA", "F", "I", "I;16", "I;16B", "I;16L"}
 _EXIF_ORIENTATION, _QUARTER_TURNS = 0x0112, {5, 6, 7, 8}
 
@@ -55,6 +56,7 @@ def find_images(folder: Path) -> ImageFiles:
             name = path.relative_to(folder)
             hidden = any(part.startswith((".", "__MACOSX")) for part in name.parts)
             (names if path.suffix.lower() in SUFFIXES and not hidden else strays).append(name)
+    refuse_unread([folder / stray for stray in strays if not stray.name.startswith(".")])
     if not names:
         raise InputError(
             f"{folder} holds no images (PNG, JPEG, PGM...). A folder needs a subfolder of images for each "
@@ -66,6 +68,12 @@ def find_images(folder: Path) -> ImageFiles:
         notes.append(f"Ignored {counted(len(strays), 'file')}, hidden or not images: {examples}.")
     labels = np.array([name.parts[0] if len(name.parts) > 1 else None for name in names], dtype="O")
     return ImageFiles([folder / n for n in names], np.array([n.as_posix() for n in names]), labels, notes)
+
+
+def refuse_unread(paths: list[Path]) -> None:
+    """Skipping them would silently lose every photograph from some phones."""
+    if unread := [path for path in paths if path.suffix.lower() in UNREAD]:
+        raise InputError(f"{unread[0]}: HEIC images are not read. Convert them to JPEG or PNG.")
 
 
 def read_images(

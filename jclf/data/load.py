@@ -14,11 +14,15 @@ import pandas as pd
 from jclf.data.builtin.named import is_built_in, load_built_in
 from jclf.data.dataset import Dataset
 from jclf.data.images import find_images, read_images
+from jclf.data.listed_images import column_of_files, folder_of, listed_paths
 from jclf.data.queries import read_queries
+from jclf.data.schema import Schema
 from jclf.data.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
+from jclf.data.tables.columns import SourceColumn
 from jclf.data.tables.features import Overrides
+from jclf.data.tables.ids import named_as_subject
 from jclf.data.tables.labels import check_labels, code_values
-from jclf.data.tables.table import counted, listing
+from jclf.data.tables.table import Table, counted, listing
 from jclf.errors import InputError
 
 _SPLIT_FOLDERS = {"train", "test", "val", "valid", "validation"}
@@ -37,13 +41,14 @@ def load(
     decimal: str | None = None,
     header: bool | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
     independent_rows: bool = False,
 ) -> Dataset:
     """Read a data set. What was decided along the way is in its `notes`.
 
     Args:
-        source: A text table, workbook, Parquet, npz or IDX file; a folder with a subfolder of images for
-            each class; a DataFrame; or `mnist`, `digits`, `faces:subject`, `faces:sunglasses`, `faces:pose`,
+        source: A text table, workbook, Parquet, ARFF, LIBSVM, Stata, npz or IDX file; a table that lists
+            images, or a folder with a subfolder of them for each class; a DataFrame; or `mnist`, `digits`, `faces:subject`, `faces:sunglasses`, `faces:pose`,
             `faces:expression`, `waste`, `metals` or `tfds:NAME`.
         target: The column of labels, by name or by position from 1. By default, the last column.
         groups: The column that says which subject each row comes from, or a value for each row.
@@ -55,13 +60,14 @@ def load(
         decimal: "." or ",", for a file in which 1,234 could be read both ways.
         header: Whether the first row names the columns, for a file that leaves it in doubt.
         sheet: The sheet to read, for a workbook that has several.
+        encoding: That of a text file which is not in UTF-8, UTF-16 or Windows-1252.
         independent_rows: Shuffle the rows into folds even if they look ordered, related or made up.
 
     Example:
         >>> load("digits")
         Dataset('digits': 1,797 rows, 8 x 8 images, 10 classes)
     """
-    options = TableOptions(decimal, header, sheet)
+    options = TableOptions(decimal, header, sheet, encoding)
     overrides = Overrides(drop, keep, categorical, numeric)
     if not isinstance(source, str | PathLike | pd.DataFrame):
         raise InputError(
@@ -87,7 +93,10 @@ def _read(
 ) -> Dataset:
     if isinstance(source, pd.DataFrame) or kind_of(source) == "table":
         expected = [name for name in (target, groups) if isinstance(name, str)]
-        return Dataset.from_table(read_table(source, options, expected), target, groups, overrides)
+        table, home = read_table(source, options, expected), source.parent if isinstance(source, Path) else Path()
+        if column := _column_of_images(table, home, [*expected, *vars(overrides.resolve(table)).values()]):
+            return _read_listed_images(table, column, home, target, groups)
+        return Dataset.from_table(table, target, groups, overrides)
     if kind_of(source) == "image":
         raise InputError(f"{source} is one image. Give a folder with a subfolder of images for each class.")
     _refuse_table_options(source, **vars(overrides), **vars(options))
@@ -112,6 +121,39 @@ def _read(
         name=str(source),
     )
     return data if isinstance(groups, str) and "groups" in arrays else _with_groups(data, groups)
+
+
+def _column_of_images(table: Table, home: Path, named: list) -> str | None:
+    """A table with measurements is about those, even if it also names the files that they were taken from."""
+    spoken_for = [table.find(name) for names in named for name in ([names] if isinstance(names, str) else names)]
+    if (column := column_of_files(table, spoken_for)) is None:
+        return None
+    others = [SourceColumn(table, name) for name in table.names if name not in (column, *spoken_for)]
+    measured = [
+        c for c in others if c.numbers.known.sum() > 10 and not c.numbers.words.any() and not named_as_subject(c.name)
+    ]
+    is_a_list = len(others) <= 1 or (len(measured) < 2 and folder_of(table, column, home) is not None)
+    return column if is_a_list and not any((c.numbers.with_point % 1 > 0).any() for c in measured) else None
+
+
+def _read_listed_images(table: Table, column: str, home: Path, target: Any, groups: Any) -> Dataset:
+    # The labels and groups are read as in any table, with each row's position standing in for its features.
+    subjects = table.find(groups) if isinstance(groups, str) else None
+    others = [name for name in table.names if name not in (column, subjects)]
+    if not others:
+        raise InputError(f"{table.source} lists images, but has no column of labels.")
+    name = others[-1] if target is None else table.find(target)
+    positions = replace(table, frame=table.frame.assign(**{column: np.arange(len(table.frame))}))
+    rows = Dataset.from_table(positions, name, groups, Overrides(drop=[n for n in others if n != name], keep=[column]))
+    listed = table.take(rows.x[:, 0].astype(int))
+    pixels, notes = read_images(listed_paths(listed, column, home), table.source)
+    note = f"Read the images that {column!r} names, labelled by {name!r}. To read a plain table, --drop that column."
+    return rows.replace(
+        x=pixels.reshape(len(pixels), -1),
+        schema=Schema(image_shape=pixels.shape[1:], target=name, text_labels=rows.schema.text_labels, byte_valued=True),
+        row_names=listed.frame[column].to_numpy(),
+        notes=(*rows.notes, note, *notes),
+    )
 
 
 def _read_folder(folder: Path, subjects: bool) -> Dataset:
@@ -168,7 +210,7 @@ def _with_test_source(data: Dataset, test: Any, options: TableOptions, groups: s
         lack = f"column {data.schema.target!r}" if data.schema.source_columns else "labels"
         raise InputError(f"{name} has no {lack}, so it cannot be a test set. To label it, use jclf predict.")
     subjects = None if data.groups is None else rows.groups
-    return data.with_test_rows(rows.x, rows.labels, rows.row_names, name, rows.notes, subjects)
+    return data.with_test_rows(rows.x, rows.labels, rows.row_names, name, rows.notes, subjects, ids=rows.ids)
 
 
 def _with_groups(data: Dataset, groups: Any) -> Dataset:

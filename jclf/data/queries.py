@@ -16,10 +16,12 @@ from jclf.data.arrays import conform_array, conform_table
 from jclf.data.builtin.named import is_built_in, load_built_in
 from jclf.data.dataset import Dataset
 from jclf.data.images import ImageFiles, find_images, read_images
+from jclf.data.listed_images import column_of_files, listed_paths
 from jclf.data.schema import Schema
 from jclf.data.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
+from jclf.data.tables.ids import named_as_id
 from jclf.data.tables.labels import as_vector, read_groups, read_labels
-from jclf.data.tables.table import match_name
+from jclf.data.tables.table import Table, match_name
 from jclf.errors import InputError
 
 
@@ -34,6 +36,8 @@ class Queries:
     notes: tuple[str, ...] = ()
     groups: np.ndarray | None = None
     """Each row's subject, if the source has the column of groups that was asked for, or subfolders of subjects."""
+    ids: pd.DataFrame | None = None
+    """The columns by which predictions can be joined to these rows, as they were written."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -47,9 +51,10 @@ def read_queries(
     decimal: str | None = None,
     header: bool | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Queries:
     """Read anything that `load` reads, or one image, an array or a `Dataset`, under `schema`."""
-    options = TableOptions(decimal, header, sheet)
+    options = TableOptions(decimal, header, sheet, encoding)
     if is_built_in(source):
         source = load_built_in(source)
     if isinstance(source, Dataset):
@@ -87,11 +92,31 @@ def _from_table(schema: Schema, source: Path | pd.DataFrame, options: TableOptio
     # Without its blank rows, predictions pasted beside the input would shift. A test set's groups allow no blanks.
     if table.blank_rows and not groups:
         table = replace(table, frame=table.frame.reindex(table.frame.index.union(table.blank_rows)))
-    x, target, notes = conform_table(schema, table)
+    row_names = table.frame.index.to_numpy()
+    if schema.image_shape and (files := column_of_files(table)):
+        row_names, target = table.frame[files].to_numpy(), schema.target and match_name(schema.target, table.names)
+        paths = listed_paths(table, files, source.parent if isinstance(source, Path) else Path())
+        images = _from_images(schema, ImageFiles(paths, row_names, np.full(len(paths), None), []), Path(table.source))
+        x, notes = images.x, list(images.notes)
+    else:
+        x, target, notes = conform_table(schema, table)
     labels = None if target is None else read_labels(table, target, exact=True, literal=schema.text_labels)[0]
     column = groups and match_name(groups, table.names)
     subjects = read_groups(table, column) if column else None
-    return Queries(x, labels, table.frame.index.to_numpy(), (*table.notes, *notes), subjects)
+    return Queries(x, labels, row_names, (*table.notes, *notes), subjects, _ids(schema, table, target))
+
+
+def _ids(schema: Schema, table: Table, target: str | None) -> pd.DataFrame:
+    """The columns that training had and did not use, and any others that are named like an id."""
+    features = [column.name for column in schema.columns]
+    unused = [name for name in schema.source_columns if name not in (*features, schema.target)]
+    if not (table.named and schema.named):  # Then columns went by position.
+        same_layout = table.names[: len(schema.source_columns) - 1] == list(schema.source_columns[:-1])
+        return table.frame[
+            [name for name in unused if name in table.names and same_layout and len(table.names) > len(features)]
+        ]
+    others = [name for name in table.names if name != target and not match_name(name, features)]
+    return table.frame[[name for name in others if match_name(name, unused) or named_as_id(name)]]
 
 
 def _from_arrays(schema: Schema, arrays: dict[str, Any], source: str) -> Queries:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -12,15 +12,21 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from jclf.data import images, limits
+from jclf.data import images
 from jclf.data.builtin.named import BUILT_IN
 from jclf.data.files import read_idx, read_npz, reading
 from jclf.data.tables.layout import find_table
 from jclf.data.tables.sheet import read_text, read_workbook
 from jclf.data.tables.table import Table, listing, match_name, suggestion
+from jclf.data.tables.typed import parquet_files, reader_for
 from jclf.errors import InputError
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}
+_UNREAD = {suffix: suffix for suffix in (".json", ".jsonl", ".npy", ".pkl", ".pickle", ".mat", ".pdf", ".docx")} | {
+    **dict.fromkeys((".sav", ".zsav", ".por"), "SPSS"),
+    **dict.fromkeys((".sas7bdat", ".xpt"), "SAS"),
+    **dict.fromkeys((".rds", ".rda", ".rdata"), "R data"),
+}
 _IDX_NAME = re.compile(r"(.*?)(images|labels)[-.]idx\d-ubyte(\.gz)?")
 _NPZ_NAMES = {
     "x": ("x", "x_train", "train_x", "train_images", "features", "images", "data", "arr_0"),
@@ -39,10 +45,15 @@ class TableOptions:
     decimal: str | None = None
     header: bool | None = None
     sheet: str | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError(f"The decimal mark must be '.' or ',', not {self.decimal!r}.")
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"There is no encoding {self.encoding!r}. Try one like cp1251 or shift_jis.") from None
 
 
 def existing_path(source: str | PathLike[str]) -> Path:
@@ -59,10 +70,15 @@ def existing_path(source: str | PathLike[str]) -> Path:
 
 def kind_of(path: Path) -> Literal["table", "arrays", "image", "folder"]:
     if path.is_dir():
-        return "arrays" if _idx_images_in(path) else "folder"
+        return "arrays" if _idx_images_in(path) else "table" if _holds_only_parquet(path) else "folder"
+    images.refuse_unread([path])
     if path.suffix.lower() in (".npz", ".idx") or _IDX_NAME.fullmatch(path.name):
         return "arrays"
     return "image" if path.suffix.lower() in images.SUFFIXES else "table"
+
+
+def _holds_only_parquet(folder: Path) -> bool:
+    return bool(parquet_files(folder)) and not any(path.suffix.lower() in images.SUFFIXES for path in folder.rglob("*"))
 
 
 def read_table(
@@ -72,14 +88,18 @@ def read_table(
     if isinstance(source, pd.DataFrame):
         return Table.from_frame(source, "data", options.decimal)
     suffix = source.suffix.lower()
-    if suffix in (".parquet", ".pq"):
-        return _read_parquet(source, options.decimal)
+    if suffix in _UNREAD:
+        raise InputError(f"{source}: {_UNREAD[suffix]} files are not read. Save the data as CSV, xlsx, Parquet or npz.")
     if suffix in (".zip", ".tar", ".tgz", ".7z", ".rar") or source.name.lower().endswith(".tar.gz"):
         raise InputError(f"{source} is an archive. Unpack it, and give the table or the folder inside.")
-    if suffix in (".json", ".jsonl", ".npy", ".pkl", ".pickle", ".mat", ".pdf", ".docx"):
-        raise InputError(f"{source}: {suffix} files are not read. Save the data as CSV, xlsx, Parquet or npz.")
-    grid = read_workbook(source, options.sheet, expected) if suffix in _WORKBOOKS else read_text(source, expected)
-    return find_table(grid, options.header, options.decimal, expected, new_rows)
+    if suffix in _WORKBOOKS:
+        sheet = read_workbook(source, options.sheet, expected)
+    elif reader := reader_for(source):
+        frame = reader(source, expected, options.encoding)
+        return Table.from_frame(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), str(source), options.decimal)
+    else:
+        sheet = read_text(source, expected, options.encoding)
+    return find_table(sheet, options.header, options.decimal, expected, new_rows)
 
 
 def read_arrays(path: Path, target: Any = None, groups: Any = None) -> dict[str, np.ndarray]:
@@ -100,27 +120,6 @@ def read_arrays(path: Path, target: Any = None, groups: Any = None) -> dict[str,
     if "x" not in arrays:
         raise InputError(f"{path} has the arrays {listing(saved)}. Save it with np.savez(file, x=..., y=...).")
     return arrays
-
-
-def _read_parquet(path: Path, decimal: str | None) -> Table:
-    import pyarrow.parquet as pq
-
-    with reading(path, "a Parquet file"):
-        metadata = pq.read_metadata(path)
-        limits.check_table_cells(metadata.num_rows * metadata.num_columns, str(path))
-        groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-        limits.check_unpacked_size(sum(group.total_byte_size for group in groups), str(path))
-        # A long text that repeats is stored once, so the true size shows only while reading.
-        size = 0
-        for batch in pq.ParquetFile(path).iter_batches(batch_size=1024):
-            size += batch.nbytes
-            limits.check_unpacked_size(size, str(path))
-        frame = pd.read_parquet(path)
-    # A named index is a column that pandas has set aside, and a CSV file would have it first.
-    if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
-        frame = frame.reset_index(named)
-    table = Table.from_frame(frame, str(path), decimal)
-    return replace(table, frame=table.frame.set_axis(pd.RangeIndex(1, len(frame) + 1)))
 
 
 def _idx_images_in(folder: Path) -> list[Path]:

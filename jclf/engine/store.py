@@ -103,7 +103,14 @@ class Store:
         the files in the output folder may be too few, but they are never from two sweeps.
         """
         self._claim(*outputs)
-        present = {name: (self.folder / name).read_bytes() for name in outputs if (self.folder / name).exists()}
+        found = {
+            name: self.folder / name for name in {**self.manifest["outputs"], **outputs} if name == Path(name).name
+        }
+        present = {name: path.read_bytes() for name, path in found.items() if path.is_file()}
+        # Files of the last sweep that this one does not write, such as figures, leave too, unless they were edited.
+        present = {
+            name: content for name, content in present.items() if _sha(content) in self.manifest["outputs"][name]
+        }
         if present == outputs:
             return None
         for name, content in outputs.items():

@@ -4,7 +4,7 @@ import numbers
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.sparse import issparse
@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from jclf.data.dataset import Dataset
 from jclf.data.limits import check_cells
 from jclf.data.schema import Column
+from jclf.errors import InputError
 from jclf.models.candidate import Candidate
 from jclf.models.model import Model, fit
 
@@ -25,6 +26,8 @@ ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float
 
 class Adapter(ClassifierMixin, BaseEstimator):
     model_: Model
+    only: ClassVar[dict[str, tuple]] = {}
+    """Parameters of scikit-learn's class for which jclf has only some values."""
 
     def predict(self, X: Any) -> np.ndarray:
         rows = self._rows(X)
@@ -34,6 +37,10 @@ class Adapter(ClassifierMixin, BaseEstimator):
         return self.model_.candidate
 
     def _dataset(self, X: Any, y: Any, sample_weight: Any = None) -> Dataset:
+        for name, allowed in self.only.items():
+            if getattr(self, name) not in allowed:
+                choices = " or ".join(repr(value) for value in allowed if value != "deprecated")
+                raise InputError(f"jclf's {type(self).__name__} takes {name}={choices}, not {getattr(self, name)!r}.")
         X, y = validate_data(self, X, y, **ARRAYS)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)

@@ -1,6 +1,6 @@
 """`LogisticRegression` and `Perceptron`."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from jclf.models import perceptron
 from jclf.models.logistic import Logistic
 from jclf.models.scaling import unscaled_layer
 
-SAME_OPTIMUM = ("lbfgs", "newton-cg", "newton-cholesky", "sag", "saga")
+SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "newton-cd", "sag", "saga")
 
 
 class Linear(Adapter):
@@ -28,31 +28,51 @@ class Linear(Adapter):
 class LogisticRegression(Linear, ProbabilityAdapter):
     """scikit-learn's objective, with the penalty on unscaled coefficients, solved to convergence."""
 
+    only: ClassVar = {
+        "penalty": ("l2", "l1", "elasticnet", None, "deprecated"),
+        "solver": SOLVERS,
+        "dual": (False, "deprecated"),
+        "intercept_scaling": (1, "deprecated"),
+        "warm_start": (False,),
+    }
+
     def __init__(
         self,
-        penalty: str | None = "l2",
+        penalty: str | None = "deprecated",
         *,
-        C: float = 1.0,
+        C: Any = 1.0,
         alpha: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        fit_intercept: bool = True,
         class_weight: Any = None,
         solver: str = "lbfgs",
         max_iter: int = 1000,
         tol: float = 1e-5,
         random_state: Any = None,
         n_jobs: int | None = None,
+        dual: Any = False,
+        intercept_scaling: Any = 1,
+        verbose: int = 0,
+        warm_start: bool = False,
     ) -> None:
-        self.penalty, self.C, self.class_weight, self.solver = penalty, C, class_weight, solver
+        self.penalty, self.C, self.l1_ratio, self.fit_intercept = penalty, C, l1_ratio, fit_intercept
         self.alpha = alpha  # scikit-learn 1.10 calls 1 / C this
-        self.max_iter, self.tol, self.random_state, self.n_jobs = max_iter, tol, random_state, n_jobs
+        self.class_weight, self.solver, self.max_iter, self.tol = class_weight, solver, max_iter, tol
+        self.random_state, self.n_jobs, self.verbose = random_state, n_jobs, verbose
+        self.dual, self.intercept_scaling, self.warm_start = dual, intercept_scaling, warm_start
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        if self.penalty not in ("l2", None) or self.solver not in SAME_OPTIMUM or not self.C > 0:
-            raise InputError(f"Use penalty 'l2' or None, C above 0, and a solver among {', '.join(SAME_OPTIMUM)}.")
-        if self.alpha != 1 and self.C != 1:
+        data, c = self._dataset(X, y, sample_weight), 1 if self.C == "deprecated" else self.C
+        if self.alpha != 1 and c != 1:
             raise InputError("Set either alpha or C, which is 1 / alpha, but not both.")
-        data = self._dataset(X, y, sample_weight)
+        l1_share = {"l1": 1, "l2": 0}.get(self.penalty or "", self.l1_ratio or 0)
+        if not (c > 0 and 0 <= l1_share <= 1):
+            raise InputError(f"C must be above 0 and l1_ratio from 0 to 1, not {self.C!r} and {self.l1_ratio!r}.")
+        strength = 0 if self.penalty is None else self.alpha / c
         candidate = Logistic(
-            l2=0 if self.penalty is None else self.alpha if self.C == 1 else 1 / self.C,
+            l2=strength * (1 - l1_share),
+            l1=strength * l1_share,
+            intercept="penalised" if self.fit_intercept and self.solver == "liblinear" else bool(self.fit_intercept),
             epochs=self.max_iter,
             tolerance=self.tol,
             scale="none",
@@ -66,6 +86,14 @@ class LogisticRegression(Linear, ProbabilityAdapter):
 class Perceptron(Linear):
     """Rosenblatt's rule, on features that it standardises itself."""
 
+    only: ClassVar = {
+        "penalty": (None,),
+        "fit_intercept": (True,),
+        "shuffle": (True,),
+        "early_stopping": (False,),
+        "warm_start": (False,),
+    }
+
     def __init__(
         self,
         *,
@@ -74,7 +102,23 @@ class Perceptron(Linear):
         class_weight: Any = None,
         random_state: Any = 0,
         scale: str = "standard",
+        penalty: Any = None,
+        alpha: float = 0.0001,
+        l1_ratio: float = 0.15,
+        fit_intercept: bool = True,
+        tol: float | None = 0.001,
+        shuffle: bool = True,
+        verbose: int = 0,
+        n_jobs: int | None = None,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        warm_start: bool = False,
     ) -> None:
+        self.penalty, self.alpha, self.l1_ratio, self.fit_intercept = penalty, alpha, l1_ratio, fit_intercept
+        self.tol, self.shuffle, self.verbose, self.n_jobs, self.warm_start = tol, shuffle, verbose, n_jobs, warm_start
+        self.early_stopping, self.validation_fraction = early_stopping, validation_fraction
+        self.n_iter_no_change = n_iter_no_change
         self.eta0, self.max_iter, self.class_weight = eta0, max_iter, class_weight
         self.random_state, self.scale = random_state, scale
 

@@ -1,7 +1,7 @@
 """`KNeighborsClassifier`."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -16,6 +16,8 @@ ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
 class KNeighborsClassifier(ProbabilityAdapter):
     """Exact neighbours on unscaled features. `algorithm`, `leaf_size` and `n_jobs` are accepted and unused."""
 
+    only: ClassVar = {"metric_params": (None,)}
+
     def __init__(
         self,
         n_neighbors: int = 5,
@@ -26,9 +28,11 @@ class KNeighborsClassifier(ProbabilityAdapter):
         algorithm: str = "auto",
         leaf_size: int = 30,
         n_jobs: int | None = None,
+        metric_params: Any = None,
     ) -> None:
         self.n_neighbors, self.weights, self.metric, self.p = n_neighbors, weights, metric, p
         self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
+        self.metric_params = metric_params
 
     def fit(self, X: Any, y: Any) -> Self:
         if self.metric == "minkowski" and self.p not in (1, 2):

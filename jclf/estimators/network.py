@@ -1,17 +1,27 @@
 """`MLPClassifier`."""
 
-from typing import Any, Self
+import math
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import optax
 
 from jclf.data.dataset import Dataset
 from jclf.estimators.base import ProbabilityAdapter
+from jclf.models.examples import Shape
 from jclf.models.mlp import MLP
 from jclf.models.scaling import unscaled_layer
 
 
 class MLPClassifier(ProbabilityAdapter):
     """A network on features that it standardises itself. Settings left at None follow the data's size."""
+
+    only: ClassVar = {
+        "learning_rate": ("constant", "invscaling", "adaptive"),
+        "shuffle": (True,),
+        "warm_start": (False,),
+    }
 
     def __init__(
         self,
@@ -31,7 +41,20 @@ class MLPClassifier(ProbabilityAdapter):
         random_state: Any = None,
         class_weight: Any = None,
         scale: str = "standard",
+        learning_rate: str = "constant",
+        power_t: float = 0.5,
+        nesterovs_momentum: bool = True,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        max_fun: int = 15_000,
+        shuffle: bool = True,
+        verbose: Any = False,
+        warm_start: bool = False,
     ) -> None:
+        self.learning_rate, self.power_t, self.nesterovs_momentum = learning_rate, power_t, nesterovs_momentum
+        self.beta_1, self.beta_2, self.epsilon, self.max_fun = beta_1, beta_2, epsilon, max_fun
+        self.shuffle, self.verbose, self.warm_start = shuffle, verbose, warm_start
         self.hidden_layer_sizes, self.activation, self.solver, self.alpha = (
             hidden_layer_sizes,
             activation,
@@ -65,6 +88,7 @@ class MLPClassifier(ProbabilityAdapter):
             scale=self.scale,
             class_weight=self._class_weight(self.class_weight),
         )
+        candidate = self._with_optax(candidate.resolved(Shape.of(data)), len(data)) or candidate
         one_batch = len(data) <= (batch_size or 0) and not self.early_stopping
         self._fit(_merged(data) if one_batch else data, candidate, self.random_state)
 
@@ -75,6 +99,33 @@ class MLPClassifier(ProbabilityAdapter):
         self.loss_curve_, self.loss_ = curve.train_loss.tolist(), float(np.asarray(curve.train_loss)[-1])
         self.validation_loss_curve_ = curve.validation_loss.tolist() if self.early_stopping else None
         return self
+
+    def _with_optax(self, network: Any, rows: int) -> MLP | None:
+        """The network with an Optax optimiser, for the settings that jclf's named solvers lack."""
+        rate, patience, batches = (
+            network.learning_rate,
+            network.patience + 1,
+            math.ceil(rows / (network.batch_size or rows)),
+        )
+        if self.solver == "lbfgs" and self.max_fun < network.epochs:
+            return replace(network, epochs=self.max_fun)
+        if self.solver == "adam" and (self.beta_1, self.beta_2, self.epsilon) != (0.9, 0.999, 1e-8):
+            optimizer = optax.adam(rate, self.beta_1, self.beta_2, self.epsilon)
+        elif self.solver == "sgd" and (self.learning_rate != "constant" or not self.nesterovs_momentum):
+            power = self.power_t if self.learning_rate == "invscaling" else 0.0
+            optimizer = optax.sgd(
+                lambda step: rate / (step // batches * float(rows) + 1) ** power,
+                self.momentum or None,
+                self.nesterovs_momentum,
+            )
+            if self.learning_rate == "adaptive":  # Each stall divides the step by 5, so it takes several to stop.
+                on_stall = optax.contrib.reduce_on_plateau(
+                    0.2, patience, rtol=0, atol=max(self.tol, 1e-12), accumulation_size=batches
+                )
+                optimizer, patience = optax.chain(optimizer, on_stall), 5 * patience
+        else:
+            return None
+        return replace(network, solver=optimizer, learning_rate=None, momentum=0, patience=patience)
 
 
 def _merged(data: Dataset) -> Dataset:

@@ -1,4 +1,4 @@
-"""Standard errors and tests for an unpenalised binary logistic regression, as R's `glm` gives them."""
+"""Standard errors and tests for an unpenalised logistic regression, as R's `glm` and `multinom` give them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from jclf.models.terms import reference_columns, term_names, to_user_units
 @dataclass(frozen=True, repr=False)
 class Summary:
     table: pd.DataFrame
-    """A row per term. Empty if there is a `problem`."""
+    """A row per term or, with several classes, per class and term. Empty if there is a `problem`."""
     deviance: float
     null_deviance: float
     problem: str | None = None
@@ -46,10 +46,14 @@ def diagnose(
 
     `counts` are the rows' own weights, which count as numbers of observations. `weights` include those of the classes.
     """
-    scores = x @ p
-    softplus = np.logaddexp(0, scores)
-    totals = np.bincount(y, weights)
-    deviances = 2 * np.array([weights @ (softplus - y * scores), -weights @ np.log(totals[y] / totals.sum())])
+    # The first class is the reference, with a score of 0, as in R's glm and multinom.
+    scores = np.pad(x @ against_the_first(p), ((0, 0), (1, 0)))
+    logs = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+    totals, others = np.bincount(y, weights), scores.shape[1] - 1
+    deviances = -2 * np.array([weights @ logs[np.arange(len(y)), y], weights @ np.log(totals[y] / totals.sum())])
+    fitted, targets = np.exp(logs[:, 1:]), np.eye(others + 1)[y, 1:]
+    variances = -fitted[:, :, None] * fitted[:, None, :]
+    variances[:, range(others), range(others)] = -fitted * np.expm1(logs[:, 1:])
 
     rooted = np.sqrt(weights)[:, None] * x
     norms = np.linalg.norm(rooted, axis=0)
@@ -62,44 +66,55 @@ def diagnose(
     # Separation makes one vanish, but so can a steep fit, so a small one only calls for the exact test.
     basis = directions[:rank].T / strengths[:rank] / norms[:, None]
     whitened = rooted @ basis
-    values, vectors = np.linalg.eigh(whitened.T @ (np.exp(scores - 2 * softplus)[:, None] * whitened))
-    root = basis @ vectors / np.sqrt(np.maximum(values, 1e-30))
+    blocks = [[whitened.T @ (variances[:, a, b, None] * whitened) for b in range(others)] for a in range(others)]
+    values, vectors = np.linalg.eigh(np.block(blocks))
+    root = np.kron(np.eye(others), basis) @ vectors / np.sqrt(np.maximum(values, 1e-30))
+    separable, separating = _separation(x, y, others) if values[0] < 1e-6 else (False, np.zeros(x.shape[1], bool))
     covariance, sandwich = root @ root.T, not np.allclose(weights, counts)
-    if sandwich:
+    if sandwich and not separable:
         # Class weights are no observations. H⁻¹ (Σ gᵢgᵢᵀ) H⁻¹ uses the spread of the rows' gradients instead,
         # each enlarged by its leverage (HC3), without which a rare class gets errors that are too small.
-        fitted, per_count = np.exp(scores - softplus), weights / counts
-        leverage = per_count * fitted * (1 - fitted) * np.sum((x @ root) ** 2, axis=1)
-        gradients = (np.sqrt(counts) * per_count * (y - fitted) / np.maximum(1 - leverage, 1e-9))[:, None] * x
+        per_count, by_class = weights / counts, x @ root.reshape(others, x.shape[1], -1)
+        leverage = per_count[:, None, None] * variances @ np.einsum("ari,bri->rab", by_class, by_class)
+        residuals = np.linalg.solve((1 + 1e-9) * np.eye(others) - leverage, (targets - fitted)[:, :, None])
+        gradients = (np.sqrt(counts) * per_count)[:, None] * (residuals * x[:, None, :]).reshape(len(x), -1)
         influence = gradients @ covariance
         covariance = influence.T @ influence
-    separating = _separating_terms((2 * y - 1)[:, None] * x) if values[0] < 1e-6 else np.zeros(x.shape[1], bool)
     return {
         "covariance": covariance,
         "sandwich": np.array(sandwich),
         "deviances": deviances,
         "collinear": collinear,
-        "separable": np.array(separating.any()),
+        "separable": np.array(separable),
         "separating": separating,
     }
 
 
-def _separating_terms(signed: Float[np.ndarray, "rows terms"]) -> Bool[np.ndarray, " terms"]:
-    """The terms of a score that puts no row on its wrong side, and at least one on its right side, if there is one."""
+def against_the_first(p: Float[np.ndarray, "terms outputs"]) -> Float[np.ndarray, "terms other_classes"]:
+    return p if p.shape[1] == 1 else p[:, 1:] - p[:, :1]
+
+
+def _separation(x: np.ndarray, y: np.ndarray, others: int) -> tuple[bool, Bool[np.ndarray, " terms"]]:
+    """Whether some scores put no row behind another class, and at least one ahead; and the terms that they use."""
     from scipy.optimize import linprog
 
-    largest = np.abs(signed).max(axis=0)
-    rows = signed / np.where(largest > 0, largest, 1)
+    nothing = np.zeros(x.shape[1], bool)
+    if others > 1 and x.size * others**2 > 2_000_000:
+        return True, nothing  # The exact test would take minutes, so the vanishing information must do.
+    largest, classes = np.abs(x).max(axis=0), np.eye(others + 1)[:, 1:]
+    row, rival = np.nonzero(np.arange(others + 1) != y[:, None])
+    signs, scaled = classes[y[row]] - classes[rival], x[row] / np.where(largest > 0, largest, 1)
+    rows = (signs[:, :, None] * scaled[:, None, :]).reshape(len(row), -1)
     rows = np.unique(rows / np.linalg.norm(rows, axis=1, keepdims=True), axis=0)
     exact = {"primal_feasibility_tolerance": 1e-10, "presolve": False}
     best = linprog(-rows.sum(axis=0), A_ub=-rows, b_ub=np.zeros(len(rows)), bounds=(-1, 1), options=exact)
     if not best.success or -best.fun <= 1e-4:
-        return np.zeros(signed.shape[1], bool)
-    # Name few terms: the score with the least Σ |coefficient| that separates the same rows. The intercept is free.
-    margins, cost = (rows @ best.x > 1e-7).astype(float), np.append(np.ones(rows.shape[1] - 1), 1e-6)
-    sparse = linprog(np.tile(cost, 2), A_ub=np.hstack([-rows, rows]), b_ub=-margins)
-    direction = np.abs(np.subtract(*np.split(sparse.x, 2)) if sparse.success else best.x)
-    return direction > 1e-6 * direction.max()
+        return False, nothing
+    # Name few terms: the scores with the least Σ |coefficient| that separate the same rows. Intercepts are free.
+    margins, cost = (rows @ best.x > 1e-7).astype(float), np.append(np.ones(x.shape[1] - 1), 1e-6)
+    sparse = linprog(np.tile(cost, 2 * others), A_ub=np.hstack([-rows, rows]), b_ub=-margins)
+    direction = np.abs(np.subtract(*np.split(sparse.x, 2)) if sparse.success else best.x).reshape(others, -1)
+    return True, direction.max(axis=0) > 1e-6 * direction.max()
 
 
 def coefficients(params: Params, columns: Sequence[str]) -> pd.DataFrame:
@@ -110,11 +125,17 @@ def coefficients(params: Params, columns: Sequence[str]) -> pd.DataFrame:
 
 def summarise(params: Params, encoding: Encoding, schema: Schema, classes: np.ndarray) -> Summary:
     """Wald tests and 95% intervals."""
+    from scipy.sparse import block_diag
     from scipy.special import ndtr, ndtri
 
     if "covariance" not in params:
-        raise InputError("A summary needs two classes and Logistic(l2=0), fitted by Newton's method.")
-    estimate = coefficients(params, encoding.names)[0]
+        raise InputError("A summary needs Logistic(l2=0) with an intercept, fitted by Newton's method.")
+    by_class = coefficients(params | {"coefficients": against_the_first(params["coefficients"])}, encoding.names)
+    estimate = (
+        by_class[0]
+        if len(classes) == 2
+        else by_class.set_axis(classes[1:], axis=1).unstack().rename_axis(["class", "term"])
+    )
     deviance, null_deviance = params["deviances"].tolist()
     if params.get("imputed"):
         problem = "Every row of one class has a blank, so there are no p-values. Drop the columns with the most blanks."
@@ -129,12 +150,13 @@ def summarise(params: Params, encoding: Encoding, schema: Schema, classes: np.nd
         return Summary(pd.DataFrame(), deviance, null_deviance, problem)
     if params["collinear"].any():
         problem = (
-            f"These terms are constant or collinear: {', '.join(estimate.index[params['collinear']])}. "
+            f"These terms are constant or collinear: {', '.join(by_class.index[params['collinear']])}. "
             "Their effects cannot be told apart, so there are no p-values. Leave one of them out."
         )
         return Summary(pd.DataFrame(), deviance, null_deviance, problem)
 
     convert = to_user_units(Scaling.of(params), params["terms"])
+    convert = block_diag([convert] * by_class.shape[1])
     error = np.sqrt(np.diag(convert @ (convert @ params["covariance"]).T))
     low, high = estimate - ndtri(0.975) * error, estimate + ndtri(0.975) * error
     table = pd.DataFrame({"coefficient": estimate, "std_error": error, "z": estimate / error})
@@ -167,8 +189,8 @@ def _culprits(params: Params, encoding: Encoding, schema: Schema) -> list[str]:
 
 
 def _notes(params: Params, encoding: Encoding, schema: Schema, classes: np.ndarray) -> Iterator[str]:
-    other, modelled = classes.tolist()
-    yield f"The coefficients are log-odds of {modelled!r} against {other!r}."
+    other, *modelled = classes.tolist()
+    yield f"The coefficients are log-odds of {listing(modelled)} against {other!r}."
     if references := _reference_levels(encoding, schema):
         yield f"Reference levels: {', '.join(references[source] for source in sorted(references))}."
     if "rows" in params:

@@ -14,9 +14,9 @@ from jclf.fast.search import Neighbours, search
 from jclf.fast.votes import rows_taken, sorted_order, tally, voters_of
 from jclf.models.candidate import Candidate, Context, Fit, History, Job, Labels, Outcome, Params, Probabilities, grouped
 from jclf.models.examples import Encoded, Examples, Shape
-from jclf.models.scaling import fit_scaling
+from jclf.models.scaling import Scaling, fit_scaling
 
-POWERS = {"euclidean": 2, "manhattan": 1}
+POWERS = {"euclidean": 2, "manhattan": 1, "cosine": 2}
 BALLOTS_PER_BLOCK = 1 << 22
 
 
@@ -30,7 +30,7 @@ class KNN(Candidate):
 
     Attributes:
         weights: "uniform", or "distance" for votes of 1 / distance.
-        metric: "euclidean" or "manhattan".
+        metric: "euclidean", "manhattan" or "cosine".
     """
 
     k: int = 5
@@ -72,13 +72,16 @@ class KNN(Candidate):
         sizes, classes = np.bincount(point), train.shape.classes
         votes = train.weights(self.class_weight)[order]
         ballots = np.bincount(point * classes + train.y[order], votes, len(sizes) * classes).reshape(-1, classes)
+        scaling = fit_scaling(self.scale, train, x, np.ones(len(x)))
         params = {
             "points": x if fresh.all() else x[fresh],
             "sizes": sizes,
             "ballots": ballots / sizes[:, None],
             "rows": train.rows[order],
-            "stretch": fit_scaling(self.scale, train, x, np.ones(len(x))).stretch,
+            "stretch": scaling.stretch,
         }
+        if self.metric == "cosine":
+            params["centre"] = scaling.centre
         return Fit(params)
 
     def neighbours(self, params: Params, x: Encoded) -> Neighbours:
@@ -115,7 +118,21 @@ class KNN(Candidate):
 
     def _search(self, params: Params, x: Encoded, context: Context) -> Neighbours:
         points = params["points"]
-        return search(points, x, min(self.k, len(points)), params["stretch"], POWERS[self.metric], *context)
+        k = min(self.k, len(points))
+        if self.metric != "cosine":
+            return search(points, x, k, params["stretch"], POWERS[self.metric], *context)
+        # Between vectors of length 1, 1 − cos is half the squared distance.
+        points, x = (
+            _directions(Scaling.of(params).apply(rows, np.float64), spare) for spare, rows in enumerate((points, x))
+        )
+        distances, indices = search(points, x, k, np.ones(x.shape[1]), 2, *context)
+        return Neighbours(np.where(distances < 1e-12, 0, distances**2 / 2), indices)
+
+
+def _directions(rows: np.ndarray, spare: int) -> np.ndarray:
+    """Rows of length 1. A row of zeros points along one of two spare axes, at right angles to all it is compared with."""
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.hstack([rows / np.where(lengths > 0, lengths, 1), (lengths == 0) * np.eye(2)[spare]])
 
 
 def _vote(

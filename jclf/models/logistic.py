@@ -33,16 +33,18 @@ WHITENED_TERMS = 2_048
 
 @dataclass(frozen=True, repr=False)
 class Logistic(Candidate):
-    """Binary or multinomial logistic regression, minimising Σ weight · log loss + l2 · ½ Σ P².
+    """Binary or multinomial logistic regression, minimising Σ weight · log loss + l2 · ½ Σ P² + l1 · Σ |P|.
 
     Attributes:
-        l2: The penalty on the scaled coefficients: scikit-learn's 1 / C. With 0, a binary fit has a summary.
+        l2: The penalty on the scaled coefficients: scikit-learn's 1 / C. With 0, a fit has a summary.
         degree: 1 for a linear score; more adds powers and products of the features.
         threshold: With two classes, predict the second when its probability is above this.
         solver: "newton", "lbfgs" (preconditioned), or "gd" for plain gradient descent. None picks by size.
         learning_rate: The step of "gd".
         epochs: The most passes over the rows. "gd" takes them all.
         tolerance: L-BFGS stops when eight passes together cut the mean loss by less than this.
+        l1: The lasso penalty, which sets some coefficients to exactly 0. For the lasso alone, also give l2=0.
+        intercept: True, False, or "penalised" to treat it like the other coefficients, as liblinear does.
     """
 
     l2: float = 1.0
@@ -52,6 +54,8 @@ class Logistic(Candidate):
     learning_rate: float = 0.5
     epochs: int = 1_000
     tolerance: float = 1e-5
+    l1: float = 0.0
+    intercept: bool | str = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,11 +66,19 @@ class Logistic(Candidate):
         self._require_count("degree")
         self._require_count("epochs")
         self._require_choice("solver", (None, "newton", "lbfgs", "gd"))
+        self._require_number("l1", at_least=0)
+        self._require_choice("intercept", (True, False, "penalised"))
+        if self.l1 and self.solver:
+            raise InputError("An l1 penalty has a solver of its own. Leave solver unset.")
+
+    @property
+    def _unpenalised(self) -> bool:
+        return self.l2 == self.l1 == 0
 
     @property
     def preparation(self) -> str:
         """Without a penalty this is a statistical model, and filled-in values would make its p-values wrong."""
-        return "complete rows" if self.l2 == 0 and self.scale not in ("robust", "ramps") else super().preparation
+        return "complete rows" if self._unpenalised and self.scale not in ("robust", "ramps") else super().preparation
 
     def complexity(self, shape: Shape) -> float:
         return self._columns(shape) * output_count(shape.classes)
@@ -88,25 +100,36 @@ class Logistic(Candidate):
     def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
         solver, weights = self._solver(train.shape), train.weights(self.class_weight)
         scaling = scaling_for(train, self.scale)
-        if self.scale == "none" and solver != "gd":
+        if self.intercept is not True:
+            scaling = scaling._replace(centre=0 * scaling.centre)  # Centring would bring a free intercept back.
+        elif self.scale == "none" and solver != "gd":
             # A linear fit is the same after centring, as the intercept is free, but far better conditioned.
             scaling = scaling._replace(centre=column_means(train.x, weights))
-        terms = terms_up_to(self.degree, train.encoding, reference_levels=self.l2 == 0)
-        dtype = np.float64 if solver == "newton" else np.float32
-        x = design(train.x, scaling, terms, dtype, (train.capacity, max(self._columns(train.shape), len(terms) + 1)))
+        terms = terms_up_to(self.degree, train.encoding, reference_levels=self._unpenalised and self.intercept is True)
+        dtype = np.float64 if solver in ("newton", "proximal") else np.float32
+        columns = max(self._columns(train.shape), len(terms) + 1) + (self.intercept == "penalised")
+        x = design(train.x, scaling, terms, dtype, (train.capacity, columns))
+        used = [*range(len(terms)), -1]
+        if self.intercept == "penalised":  # Only the last column escapes the penalty, so the ones move left.
+            x[:, -2], used[-1] = 1, -2
+        x[:, -1] = self.intercept is True
+
         start = np.zeros((x.shape[1], output_count(train.shape.classes)), dtype)
         batch, penalty = padded_batch(x, train.y, weights), self.l2 / weights.sum()
-        if solver == "newton":
+        if solver == "proximal":
+            p, history = self._by_proximal(start, batch, penalty, self.l1 / weights.sum())
+        elif solver == "newton":
             p, history = self._by_newton(start, batch, penalty)
         else:
             p, history = self._by_loop(start, batch, penalty, len(train), key, context)
+        p = p[used]
+        if p.shape[1] > 1 and not self.l1:  # The softmax ignores a common shift, but that would spoil exact zeros.
+            p -= p.mean(axis=1, keepdims=True)
 
-        used = [*range(len(terms)), -1]
-        p = p[used] - p[used].mean(axis=1, keepdims=True) * (p.shape[1] > 1)  # softmax ignores a common shift
         params = scaling._asdict() | {"terms": terms, "coefficients": p}
-        if self.l2 == 0 and history.status != "diverged":
-            if p.shape[1] == 1 and solver == "newton":
-                params |= diagnose(x[: len(train), used], train.y, train.weights(None), weights, p[:, 0])
+        if self._unpenalised and history.status != "diverged":
+            if solver == "newton" and self.intercept is True:
+                params |= diagnose(x[: len(train), used], train.y, train.weights(None), weights, p)
                 imputed = train.incomplete_rows > 0 and np.isnan(train.data.x).any()
                 params |= {"rows": np.array([len(train), train.incomplete_rows]), "imputed": np.array(imputed)}
             if params.get("separable") or np.array_equal(self.probabilities(params, train.x).argmax(1), train.y):
@@ -142,9 +165,9 @@ class Logistic(Candidate):
 
     def _solver(self, shape: Shape) -> str:
         size = self.complexity(shape)
-        wants_summary = self.l2 == 0 and shape.classes == 2 and size <= min(MAX_NEWTON_SIZE, shape.rows)
+        wants_summary = self._unpenalised and size <= min(MAX_NEWTON_SIZE if shape.classes == 2 else 1_000, shape.rows)
         fits = (size <= NEWTON_SIZE or wants_summary) and shape.rows * size <= 50_000_000
-        return self.solver or ("newton" if fits else "lbfgs")
+        return self.solver or ("proximal" if self.l1 else "newton" if fits else "lbfgs")
 
     def _by_newton(self, start: np.ndarray, batch: Batch, penalty: float) -> tuple[np.ndarray, History]:
         with host_float64():
@@ -152,6 +175,15 @@ class Logistic(Candidate):
             p, ran, converged, curve = jax.device_get(logistic.newton(start, batch, np.float64(penalty), steps))
         curves = np.column_stack([np.arange(ran) + 1, curve[:ran], np.full(ran, np.nan)]).astype(np.float32)
         return p, History("converged" if converged else "out_of_steps", int(ran), curves)
+
+    def _by_proximal(self, start: np.ndarray, batch: Batch, penalty: float, l1: float) -> tuple[np.ndarray, History]:
+        # Its steps gain far less than Newton's, so on small data, where they cost little, it may take more.
+        steps = self.epochs * int(np.clip(20_000_000 // (batch.x.size * start.shape[1]), 1, 50))
+        with host_float64():
+            p, ran, converged = jax.device_get(
+                logistic.proximal(start, batch, np.float64(penalty), np.float64(l1), steps)
+            )
+        return p, History("converged" if converged else "out_of_steps", int(ran))
 
     def _by_loop(
         self, start: np.ndarray, batch: Batch, penalty: float, rows: int, key: PRNGKeyArray, context: Context

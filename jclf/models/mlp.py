@@ -39,7 +39,7 @@ class MLP(Trainable):
     Settings left at None are chosen from the data's size; see `resolved`.
 
     Attributes:
-        hidden: The units of one hidden layer, or a tuple for several.
+        hidden: The units of one hidden layer, or a tuple for several or for none.
         activation: "logistic", "arctan", "gaussian", "threshold", "tanh", "relu", "identity" or a function.
         solver: "gd" (full batch), "sgd", "adam", "lbfgs", or any Optax optimiser.
         learning_rate: A number, or an Optax schedule of the number of steps so far.

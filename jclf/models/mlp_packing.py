@@ -35,7 +35,7 @@ def can_be_packed(network: Any) -> bool:
     A user's optimiser might mix the networks' weights, as clipping by norm does, and a user's activation their units.
     """
     own_optimizer, own_loss = not isinstance(network.solver, str | None), not isinstance(network.loss, str)
-    if own_optimizer or own_loss or network.dropout:
+    if own_optimizer or own_loss or network.dropout or not network.widths:
         return False
     return isinstance(network.activation, str) or _is_elementwise(network.activation_function)
 

@@ -4,7 +4,7 @@ import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from jclf.errors import InputError
 from jclf.fast.search import Neighbours
 from jclf.models import inference
 from jclf.models.archive import json_array, npz_bytes, write_atomically
-from jclf.models.candidate import Candidate, Context, History, Params, Probabilities
+from jclf.models.candidate import Candidate, Context, History, Labels, Params, Probabilities
 from jclf.models.committee import Committee
 from jclf.models.examples import Encoded, Examples
 from jclf.models.knn import KNN
@@ -38,6 +38,20 @@ WARNINGS = {
 }
 
 
+class Decision(NamedTuple):
+    """Predict the class `positive` from this probability up, and otherwise the likeliest of the others."""
+
+    positive: int
+    threshold: float
+
+    def labels(self, probabilities: Probabilities) -> Labels:
+        others = np.where(np.arange(probabilities.shape[1]) == self.positive, -1, probabilities).argmax(axis=1)
+        # In float32, as a sweep keeps its probabilities, so that a vote share equal to the threshold stays equal.
+        return np.where(
+            probabilities[:, self.positive].astype(np.float32) >= np.float32(self.threshold), self.positive, others
+        )
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Model:
     """A trained model with all it needs to read new rows.
@@ -51,6 +65,8 @@ class Model:
     classes: np.ndarray
     schema: Schema
     encoding: Encoding
+    decision: Decision | None = None
+    """Set by a sweep with `recall`."""
 
     @property
     def status(self) -> str:
@@ -70,7 +86,7 @@ class Model:
 
     def predict_with_proba(self, source: Any) -> tuple[np.ndarray, Probabilities]:
         labels, probabilities = self.candidate.predict(self.params, self.encoded(source))
-        return self.classes[labels], probabilities
+        return self.classes[labels if self.decision is None else self.decision.labels(probabilities)], probabilities
 
     def encoded(self, source: Any) -> Encoded:
         """The rows with blanks imputed and categories encoded."""
@@ -91,7 +107,7 @@ class Model:
         return table.set_axis(self.classes[-table.shape[1] :], axis="columns")
 
     def summary(self) -> inference.Summary:
-        """Logistic(l2=0) with two classes: standard errors, p-values, intervals and odds ratios."""
+        """Logistic(l2=0): standard errors, p-values, intervals and odds ratios."""
         self._as(Logistic, "a summary")
         return inference.summarise(self.params, self.encoding, self.schema, self.classes)
 
@@ -135,6 +151,7 @@ class Model:
             "classes": self.classes.tolist(),
             "schema": self.schema.to_json(),
             "encoding": self.encoding.to_json(),
+            "decision": self.decision,
             "params": list(self.params),
         }
         arrays = {f"params.{name}": np.asarray(value) for name, value in self.params.items()}

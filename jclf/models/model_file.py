@@ -17,7 +17,7 @@ from jclf.errors import InputError
 from jclf.models import annealed, committee, mlp, network, perceptron  # noqa: F401 - so that their kinds are known
 from jclf.models.archive import read_json_array
 from jclf.models.candidate import Candidate, History
-from jclf.models.model import FORMAT, Model
+from jclf.models.model import FORMAT, Decision, Model
 from jclf.models.settings import Unsaved
 
 MODEL_FILE = "model.npz"
@@ -58,6 +58,7 @@ def _restore(arrays: Mapping[str, np.ndarray], file: Path, code: dict[str, Any])
         classes=np.array(about["classes"]),
         schema=Schema.from_json(about["schema"]),
         encoding=Encoding.from_json(about["encoding"]),
+        decision=about.get("decision") and Decision(*about["decision"]),
     )
 
 

@@ -183,7 +183,7 @@ class Trainable(Candidate):
 
     def _check_hidden(self) -> None:
         sizes = tuple(self.hidden) if isinstance(self.hidden, list | tuple | np.ndarray) else (self.hidden,)
-        if not sizes or not all(map(is_count, sizes)):
+        if not all(map(is_count, sizes)):
             raise InputError(f"hidden sizes must be whole numbers of at least 1, not {self.hidden!r}.")
         object.__setattr__(self, "hidden", int(sizes[0]) if len(sizes) == 1 else tuple(map(int, sizes)))
 

@@ -1,5 +1,6 @@
 """What the plots share."""
 
+import math
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -11,6 +12,17 @@ def axes_or_new(ax: Axes | None, size: tuple[float, float] = (6.4, 4.4)) -> Axes
 
         ax = pyplot.subplots(figsize=size, layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def legend_above(ax: Axes) -> Axes:
+    """A legend that can never cover a curve. A title moves up to make room."""
+    _, labels = ax.get_legend_handles_labels()
+    columns = max(1, min(3, 62 // (max(map(len, labels), default=0) + 7)))
+    ax.legend(
+        frameon=False, fontsize="small", ncols=columns, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0.2
+    )
+    ax.set_title(ax.get_title(), y=1, pad=8 + 14 * math.ceil(len(labels) / columns))
     return ax
 
 

@@ -3,11 +3,15 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from jclf.errors import InputError
-from jclf.report.axes import axes_or_new, literal
+from jclf.report.axes import axes_or_new, legend_above, literal
+from jclf.selection.metrics import NAMES, RANKINGS
+
+KINDS = {"MLP": "network", "KNN": "neighbours", "Logistic": "logistic regression", "AnnealedMLP": "annealed network"}
+SETTINGS = {"hidden": "hidden units", "k": "neighbours, k", "l2": "penalty", "train_rows": "training rows"}
+PHRASES = {"activation": "{} units", "weights": "{} votes", "hidden": "{} units", "k": "k = {}", "scale": "{} inputs"}
 
 
 def plot_validation_curve(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -17,9 +21,7 @@ def plot_validation_curve(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 def plot_learning_curve(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw `Results.learning_curve()`. Bands are ± one standard deviation over seeds and splits."""
-    ax = _plot_bands(curve, "train_rows", axes_or_new(ax))
-    ax.set_xlabel("training rows")
-    return ax
+    return _plot_bands(curve, "train_rows", axes_or_new(ax))
 
 
 def plot_loss_curves(curves: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -29,10 +31,12 @@ def plot_loss_curves(curves: pd.DataFrame, ax: Axes | None = None) -> Axes:
         ax.plot(run.epoch.to_numpy(), run.train_loss.to_numpy(), color="C0", linewidth=1, alpha=0.6)
         if run.validation_loss.notna().any():
             ax.plot(run.epoch.to_numpy(), run.validation_loss.to_numpy(), color="C1", linewidth=1, alpha=0.6)
-    names = ["training", "validation"][: 1 + curves.validation_loss.notna().any()]
-    ax.legend([Line2D([], [], color=f"C{i}") for i in range(len(names))], names, frameon=False)
+    for colour, name in enumerate(
+        ["on training rows", "on validation rows"][: 1 + curves.validation_loss.notna().any()]
+    ):
+        ax.plot([], [], color=f"C{colour}", label=name)
     ax.set(xlabel="epoch", ylabel="mean loss", ylim=(0, None))
-    return ax
+    return legend_above(ax)
 
 
 def plot_error_curves(curves: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -44,9 +48,8 @@ def plot_error_curves(curves: pd.DataFrame, ax: Axes | None = None) -> Axes:
     errors = curves.pivot(index="epoch", columns=["seed", "split"], values="held_out_error").ffill()
     ax.plot(errors.index, errors.to_numpy(), color="C0", linewidth=0.8, alpha=0.25)
     ax.plot(errors.index, errors.mean(axis=1).to_numpy(), color="C0", label="mean over seeds and splits")
-    ax.legend(frameon=False)
     ax.set(xlabel="epoch", ylabel="held-out error", ylim=(0, None))
-    return ax
+    return legend_above(ax)
 
 
 def _plot_bands(curve: pd.DataFrame, setting: str, ax: Axes) -> Axes:
@@ -55,13 +58,14 @@ def _plot_bands(curve: pd.DataFrame, setting: str, ax: Axes) -> Axes:
     # A wide range of fractions, such as penalties, reads best at equal spacing.
     spaced = not numeric or (min(values) < 1 and max(values) > 50 * min(values))
     places = {value: place for place, value in enumerate(sorted(values) if numeric else values)}
+    metric = curve.columns[-2]
     for colour, (name, series) in enumerate(curve.groupby("series", sort=False)):
         x = np.array([places[value] if spaced else value for value in series[setting]], float)
         order, marker = x.argsort(), "o" if len(x) <= 12 else ""
-        for column, style in (
-            ("error", {"label": literal(name)}),
-            ("train_error", {"linestyle": "--", "linewidth": 1}),
-        ):
+        styles: dict[str, dict] = {metric: {"label": literal(_in_words(str(name)))}}
+        if metric == "error":
+            styles["train_error"] = {"linestyle": "--", "linewidth": 1}
+        for column, style in styles.items():
             mean, sd = series[column].to_numpy()[order], series[f"{column}_sd"].fillna(0).to_numpy()[order]
             ax.plot(x[order], mean, color=f"C{colour}", marker=marker, markersize=3, **style)
             ax.fill_between(x[order], np.maximum(mean - sd, 0), mean + sd, color=f"C{colour}", alpha=0.12, linewidth=0)
@@ -69,7 +73,32 @@ def _plot_bands(curve: pd.DataFrame, setting: str, ax: Axes) -> Axes:
         ax.set_xticks(list(places.values()), [literal(value, 14) for value in places])
     else:
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    ax.plot([], [], color="grey", linestyle="--", linewidth=1, label="on training rows")
-    ax.legend(frameon=False, fontsize="small")
-    ax.set(xlabel=setting, ylabel="error", ylim=(0, 1.25 * ax.get_ylim()[1]))
-    return ax
+    if metric == "error":
+        ax.plot([], [], color="grey", linestyle="--", linewidth=1, label="on training rows")
+    if (chance := curve.attrs.get("chance")) is not None:
+        _draw_chance(ax, chance, metric)
+    ax.set(xlabel=SETTINGS.get(setting, setting), ylabel=NAMES[metric])
+    if metric not in RANKINGS:
+        ax.set_ylim(bottom=0)
+    return legend_above(ax)
+
+
+def _draw_chance(ax: Axes, chance: float, metric: str) -> None:
+    """Where the line would squeeze the curves flat, the legend alone gives its height."""
+    low, high = ax.get_ylim()
+    in_reach = chance > low - 4 * (high - low) if metric in RANKINGS else chance < 3 * high
+    label = f"chance, {chance:.2f}" + ("" if in_reach else " (off the scale)")
+    ax.axhline(chance, color="black", linestyle=":", linewidth=1, label=label)
+    if not in_reach:
+        ax.set_ylim(low, high)
+
+
+def _in_words(series: str) -> str:
+    """ "MLP, activation=arctan, l2=1" as "arctan units, penalty 1"."""
+    kind, *settings = series.split(", ")
+    pairs = [setting.partition("=")[::2] for setting in settings]
+    phrases = [
+        PHRASES.get(name, f"{SETTINGS.get(name, name)} {{}}").format(value) if value and name.isidentifier() else name
+        for name, value in pairs
+    ]
+    return ", ".join(phrases if phrases and kind in KINDS else [KINDS.get(kind, kind), *phrases])

@@ -2,11 +2,13 @@
 
 import base64
 import io
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.resources import files
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib
@@ -17,10 +19,16 @@ from matplotlib.figure import Figure
 from jclf.data.dataset import Dataset
 from jclf.data.schema import Column
 from jclf.engine.records import environment
+from jclf.errors import InputError
+from jclf.models.archive import write_atomically
 from jclf.models.trainable import Trainable
 from jclf.report.curves import plot_error_curves, plot_learning_curve, plot_loss_curves, plot_validation_curve
-from jclf.report.tables import in_plain_words, network_errors, ranking
+from jclf.report.diagnostics import plot_calibration, plot_importance, plot_precision_recall, plot_roc
+from jclf.report.grids import plot_confusion
+from jclf.report.paragraph import methods
+from jclf.report.tables import in_plain_words, network_errors, odds_ratios, ranking
 from jclf.report.text import cells
+from jclf.selection.metrics import NAMES
 from jclf.selection.results import Results
 
 MOST_CONFUSION_CLASSES = 40
@@ -31,6 +39,16 @@ CURVES = {
     "k": ("KNN", "Neighbours by k"),
     "l2": ("Logistic", "Logistic regression by penalty"),
 }
+MOST_SHUFFLED_COLUMNS = 100
+FORMATS: dict[str, dict] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+"""With the metadata that makes a file the same every time."""
+
+
+class Chart(NamedTuple):
+    name: str
+    title: str
+    draw: Callable
+    size: tuple[float, float] = (5.2, 3.7)
 
 
 def to_html(results: Results, command: str | None = None) -> str:
@@ -39,6 +57,7 @@ def to_html(results: Results, command: str | None = None) -> str:
     confusion = final.confusion(best.candidate)
     pairs = confusion.stack().rename("rows").to_frame().query("rows > 0")
     pairs = pairs[[true != predicted for true, predicted in pairs.index]].nlargest(20, "rows")
+    odds = odds_ratios(results)
     template = files("jclf.report").joinpath("report.html.jinja").read_text("utf-8")
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(template)
     return page.render(
@@ -50,8 +69,16 @@ def to_html(results: Results, command: str | None = None) -> str:
         seeds=results.seeds,
         splits=len(results.validation.splits),
         ranking=cells(ranking(results)),
-        networks=cells(network_errors(results.full_runs)) if {"MLP", "Network"} & set(results.runs.kind) else None,
-        curves=[(title, _chart(draw)) for title, draw in _curves(results)],
+        networks=cells(network_errors(results.full_runs, best.metric))
+        if {"MLP", "Network"} & set(results.runs.kind)
+        else None,
+        curves=_embedded(_curves(results)),
+        winner_figures=_embedded(_winner_figures(results)),
+        point=None if results.recall is None else results.operating_point(),
+        odds=odds and (cells(odds[0]), odds[1]),
+        methods=methods(results),
+        metric=NAMES[best.metric],
+        guess=final.baseline(best.metric),
         confusion=confusion if len(confusion) <= MOST_CONFUSION_CLASSES else None,
         confused_pairs=cells(pairs),
         per_class=cells(final.per_class(best.candidate).rename(columns={"roc_auc": "ROC AUC"})),
@@ -61,33 +88,71 @@ def to_html(results: Results, command: str | None = None) -> str:
     )
 
 
-def _curves(results: Results) -> Iterator[tuple[str, Callable]]:
+def save_figures(results: Results, folder: str | os.PathLike[str], format: str = "pdf") -> None:
+    """Write each figure of the report, and the confusion table, as a file of its own: "pdf", "svg" or "png"."""
+    contents = figure_files(results, format)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for name, content in contents.items():
+        write_atomically(Path(folder, name), content)
+
+
+def figure_files(results: Results, format: str) -> dict[str, bytes]:
+    if format not in FORMATS:
+        raise InputError(f"Figures can be {', '.join(FORMATS)}, not {format!r}.")
+    figures = [*_winner_figures(results), *_curves(results)]
+    if len(confusion := results.final.confusion(results.best.candidate)) <= MOST_CONFUSION_CLASSES:
+        side = 3 + 0.27 * len(confusion)
+        figures.append(Chart("confusion", "", partial(plot_confusion, confusion), (side + 0.9, side)))
+    return {f"{chart.name}.{format}": _render(chart, format) for chart in figures}
+
+
+def _winner_figures(results: Results) -> Iterator[Chart]:
+    yield Chart("roc", "ROC curve", partial(plot_roc, results))
+    yield Chart("precision-recall", "Precision against recall", partial(plot_precision_recall, results))
+    yield Chart("calibration", "Can its probabilities be believed?", partial(plot_calibration, results))
+    if not results.data.schema.image_shape and 1 < results.data.schema.width <= MOST_SHUFFLED_COLUMNS:
+        yield Chart(
+            "importance", "Which columns matter, on held-out rows", partial(plot_importance, results.importance())
+        )
+
+
+def _curves(results: Results) -> Iterator[Chart]:
     chooser = results.validation
     for setting, (kind, title) in CURVES.items():
         own = chooser.runs[chooser.runs.kind == kind]
         if len(own) and own[setting].nunique() > 1:
             curve = chooser.validation_curve(setting)
-            yield title, partial(plot_validation_curve, curve[curve.series.str.startswith(kind)])
+            yield Chart(
+                f"by-{setting}", title, partial(plot_validation_curve, curve[curve.series.str.startswith(kind)])
+            )
     if len(results.runs) > len(results.full_runs):
         curve = results.learning_curve()
-        yield "The winner by training rows", partial(plot_learning_curve, curve[curve.series == results.best.model])
+        yield Chart(
+            "by-rows",
+            "The winner by training rows",
+            partial(plot_learning_curve, curve[curve.series == results.best.model]),
+        )
     networks = [label for label in chooser.summary().index if isinstance(chooser.candidate(label), Trainable)]
     if networks:
         curves = chooser.loss_curves(networks[0])
-        yield f"Training of {networks[0]}", partial(plot_loss_curves, curves)
+        yield Chart("loss", f"Training of {networks[0]}", partial(plot_loss_curves, curves))
         if "held_out_error" in curves:
-            yield f"Held-out error of {networks[0]}", partial(plot_error_curves, curves)
+            yield Chart("by-epoch", f"Held-out error of {networks[0]}", partial(plot_error_curves, curves))
 
 
-def _chart(draw: Callable) -> str:
-    figure, buffer = Figure(figsize=(5.2, 3.4)), io.BytesIO()
-    figure.subplots_adjust(left=0.14, right=0.98, top=0.97, bottom=0.14)
-    draw(ax=figure.add_subplot())
-    # The browser draws the text, with its own fonts, so a glyph that matplotlib lacks does not matter.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "jclf"}), warnings.catch_warnings():
+def _render(chart: Chart, format: str) -> bytes:
+    figure, buffer = Figure(figsize=chart.size, layout="constrained"), io.BytesIO()
+    chart.draw(ax=figure.add_subplot())
+    # In SVG the viewer draws the text, with its own fonts, so a glyph that matplotlib lacks does not matter.
+    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "jclf", "pdf.fonttype": 42}
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return _data_uri("image/svg+xml", buffer)
+        figure.savefig(buffer, format=format, dpi=200, metadata=FORMATS[format])
+    return buffer.getvalue()
+
+
+def _embedded(charts: Iterator[Chart]) -> list[tuple[str, str]]:
+    return [(chart.title, _data_uri("image/svg+xml", _render(chart, "svg"))) for chart in charts]
 
 
 def _mistakes(predictions: pd.DataFrame, data: Dataset) -> list[dict[str, Any]]:
@@ -114,8 +179,8 @@ def _picture(pixels: np.ndarray, data: Dataset) -> str:
     shades = (pixels - float(pixels.min())) / (float(np.ptp(pixels)) or 1)
     buffer = io.BytesIO()
     Image.fromarray((255 * shades).astype(np.uint8).reshape(data.schema.image_shape or ())).save(buffer, "PNG")
-    return _data_uri("image/png", buffer)
+    return _data_uri("image/png", buffer.getvalue())
 
 
-def _data_uri(kind: str, buffer: io.BytesIO) -> str:
-    return f"data:{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+def _data_uri(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,17 +1,19 @@
 """Plots of a trained model over one or two features."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.transforms import Bbox
 
 from jclf.data.dataset import Dataset
 from jclf.data.tables.table import counted
 from jclf.errors import InputError
 from jclf.models.model import Model
-from jclf.report.axes import axes_or_new, literal
+from jclf.report.axes import axes_or_new, legend_above, literal
 
 MOST_POINTS = 4_000
 
@@ -30,8 +32,7 @@ def plot_sigmoid(model: Model, data: Dataset, ax: Axes | None = None) -> Axes:
     for boundary in ((x[1:] + x[:-1]) / 2)[labels[1:] != labels[:-1]][:4]:
         ax.axvline(boundary, color="grey", linestyle=":", label=f"boundary at {boundary:.3g}")
     ax.set(xlabel=literal(data.features[0]), ylabel=literal(f"probability of {model.classes[1]}"))
-    ax.legend(frameon=False, loc="center right")
-    return ax
+    return legend_above(ax)
 
 
 def plot_regions(model: Model, data: Dataset, ax: Axes | None = None, resolution: int = 400) -> Axes:
@@ -45,11 +46,37 @@ def plot_regions(model: Model, data: Dataset, ax: Axes | None = None, resolution
     ax.imshow(picture, extent=extent, origin="lower", aspect="auto", alpha=0.3)
     shown = data.subset(_sample(data))
     ax.scatter(shown.x[:, 0], shown.x[:, 1], s=5, c=colours[shown.y], linewidths=0)
-    backing = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.8}
-    for code, across, up in pd.DataFrame(data.x).groupby(data.y).median().itertuples():
-        ax.text(across, up, literal(data.classes[code], 24), ha="center", va="center", fontsize=8, bbox=backing)
     ax.set(xlabel=literal(data.features[0]), ylabel=literal(data.features[1]))
+    medians = pd.DataFrame(data.x).groupby(data.y).median()
+    _name_apart(ax, [literal(data.classes[code], 24) for code in medians.index], medians.to_numpy())
     return ax
+
+
+def _name_apart(ax: Axes, names: list[str], places: np.ndarray) -> None:
+    """Put each name at its place or, if that would cover another name, at the nearest free spot, with a line to it."""
+    backing = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.8}
+    offsets = sorted(itertools.product(range(-90, 91, 15), range(-72, 73, 12)), key=lambda offset: np.hypot(*offset))
+    points, frame, taken = 72 / ax.figure.dpi, ax.bbox.frozen(), list[Bbox]()
+    for name, place in zip(names, places, strict=True):
+        centre, half = ax.transData.transform(place), np.array([2.6 * len(name) + 3, 6]) / points
+        boxes = ((offset, Bbox([(at := centre + np.divide(offset, points)) - half, at + half])) for offset in offsets)
+        free = (
+            pair for pair in boxes if not pair[1].count_overlaps(taken) and frame.count_contains(pair[1].corners()) == 4
+        )
+        offset, box = next(free, ((0, 0), Bbox([centre - half, centre + half])))
+        taken.append(box)
+        line = {"arrowstyle": "-", "linewidth": 0.5, "shrinkA": 0, "shrinkB": 0} if any(offset) else None
+        ax.annotate(
+            name,
+            tuple(place),
+            offset,
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            fontsize=8,
+            bbox=backing,
+            arrowprops=line,
+        )
 
 
 def plot_neighbours(model: Model, data: Dataset, query: Any, ax: Axes | None = None) -> Axes:
@@ -72,8 +99,7 @@ def plot_neighbours(model: Model, data: Dataset, query: Any, ax: Axes | None = N
     reach = 1.8 * np.abs(data.x[rows] - point).max(axis=0)
     limits = np.stack([point[0] - reach, point[0] + reach], axis=1) + np.outer(reach == 0, [-1, 1])
     ax.set(xlim=limits[0], ylim=limits[1], xlabel=literal(data.features[0]), ylabel=literal(data.features[1]))
-    ax.legend(fontsize="small", loc="upper right")
-    return ax
+    return legend_above(ax)
 
 
 def _require_numeric(data: Dataset, count: int, plot: str) -> None:

@@ -1,24 +1,32 @@
 """The tables that the terminal and the HTML report both show."""
 
 import math
+import warnings
 
+import numpy as np
 import pandas as pd
 
+from jclf.data.units import units_of
 from jclf.models.candidate import FAILED
 from jclf.models.examples import Shape
+from jclf.models.logistic import Logistic
+from jclf.models.model import fit_rows
 from jclf.models.settings import show
+from jclf.selection.metrics import NAMES, RANKINGS
 from jclf.selection.results import Results
 from jclf.selection.views import networks_of
+
+MOST_ODDS_RATIOS = 200
 
 
 def ranking(results: Results, top: int = 8) -> pd.DataFrame:
     """The leaders, the best of each other kind of model, the smallest that ties, and the baseline."""
     chooser, metric = results.validation, results.metric
-    order, name = results.compare(), metric.replace("_", " ")
+    order, name = results.compare(), NAMES[metric]
     kinds = order.index.map({label: candidate.kind for candidate, label in results.labels.items()})
     order = order[(pd.RangeIndex(len(order)) < top) | ~kinds.duplicated() | (order.index == results.smallest)]
 
-    guess = "(guess the class shares)" if metric == "log_loss" else "(guess the commonest class)"
+    guess = "(guess the class shares)" if metric in ("log_loss", *RANKINGS) else "(guess the commonest class)"
     table = pd.DataFrame({"train error": chooser.summary().train_error}, index=[*order.index, guess])
     if not chooser.on_test:
         rows = "held-out" if results.data.test is None else "validation"
@@ -38,7 +46,7 @@ def in_plain_words(results: Results) -> list[str]:
     shape, winner = Shape.of(results.data), results.best.candidate
     sentences = [f"The winner is {winner.in_words(shape)}."]
     if results.smallest != results.best.model:
-        row, name = results.compare().loc[results.smallest], results.metric.replace("_", " ")
+        row, name = results.compare().loc[results.smallest], NAMES[results.metric]
         simplest = results.candidate(results.smallest).in_words(shape)
         sentences += [
             f"The simplest model that comes close is {results.smallest}: {simplest}.",
@@ -47,17 +55,48 @@ def in_plain_words(results: Results) -> list[str]:
     return sentences
 
 
-def network_errors(runs: pd.DataFrame) -> pd.DataFrame:
-    """By hidden size and activation: held-out error as mean ± sd over seeds, with training error beside it."""
+def odds_ratios(results: Results) -> tuple[pd.DataFrame, list[str]] | None:
+    """Where plain logistic regression wins or ties: its odds ratios, and the notes that they need."""
+    table, data = results.compare(), results.data
+    tied = [results.candidate(label) for label in table.index[table.tied]]
+    linear = [c for c in tied if isinstance(c, Logistic) and c.degree == 1 and c.preparation not in ("robust", "ramps")]
+    if not linear or data.schema.image_shape or linear[0].complexity(Shape.of(data)) > MOST_ODDS_RATIOS:
+        return None
+    if results.positive == 0 and len(data.classes) == 2:  # Odds ratios are for the second class.
+        data = data.replace(classes=data.classes[::-1], y=1 - data.y)
+    units = units_of(results.data)
+    with warnings.catch_warnings(action="ignore"):  # The summary itself reports separation.
+        summary = fit_rows(data, units.rows, Logistic(l2=0, solver="newton"), 0).summary()
+    independent = len(np.unique(units.codes[units.rows])) > 0.95 * len(units.rows)
+    if summary.problem is None:
+        columns = {"odds_ratio": "odds ratio"} | (
+            {"odds_low": "95% from", "odds_high": "to", "p": "p"} if independent else {}
+        )
+        ratios, notes = (
+            summary.table[list(columns)].rename(columns=columns),
+            ["Fitted without a penalty.", *summary.notes],
+        )
+        notes += [] if independent else ["The rows depend on each other, so no intervals or p-values are given."]
+    else:
+        slopes = fit_rows(data, units.rows, linear[0], 0).coefficients()
+        with np.errstate(over="ignore"):
+            ratios = np.exp(slopes).rename(columns=lambda label: f"odds ratio, {label}")
+        notes = [f"From {linear[0]}, whose penalty shrinks them toward 1. Without it: {summary.problem}"]
+    ratios = ratios[ratios.index.get_level_values(-1) != "(intercept)"]
+    return ratios.map("{:.4g}".format), notes
+
+
+def network_errors(runs: pd.DataFrame, metric: str = "error") -> pd.DataFrame:
+    """By hidden size and activation: the held-out metric as mean ± sd over seeds; beside an error, that in training."""
     networks, keys = networks_of(runs)
     rows: dict[tuple, dict] = {}
     for (*row, activation), own in networks.groupby([*keys, "activation"], sort=False, dropna=False):
-        errors = own.groupby("seed").error.mean()
+        errors = own.groupby("seed")[metric].mean()
         rows.setdefault(tuple(map(show, row)), {}).update(
             {
                 f"{activation} held-out": _with_spread(errors.mean(), errors.std(), own.status.isin(FAILED).sum()),
-                f"{activation} train": _with_spread(own.train_error.mean()),
             }
+            | ({f"{activation} train": _with_spread(own.train_error.mean())} if metric == "error" else {})
         )
     names = ["hidden units", *keys[1:]]
     return pd.DataFrame([dict(zip(names, row, strict=True)) | cells for row, cells in rows.items()]).set_index(names)

@@ -4,6 +4,7 @@ The correction is the bootstrap bias-corrected cross-validation of Tsamardinos, 
 (Machine Learning 107, 2018): in each resample, choose on the rows drawn and score on the rows left out.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -29,18 +30,27 @@ class Resamples(NamedTuple):
     units: int
 
 
+def draws(units: int, resamples: int = RESAMPLES) -> Iterator[Float[np.ndarray, "some_resamples units"]]:
+    """How often each unit is drawn, for some resamples at a time. They are seeded, so every metric sees the same."""
+    generator, step = np.random.default_rng(0), max(1, 8_000_000 // units)
+    for start in range(0, resamples, step):
+        picks = (generator.integers(units, size=units) for _ in range(min(step, resamples - start)))
+        yield np.array([np.bincount(picked, minlength=units) for picked in picks], np.float64)
+
+
+def winners(resamples: Resamples, eligible: Int[np.ndarray, " candidates"]) -> Int[np.ndarray, " resamples"]:
+    """The best candidate on the rows drawn in each resample."""
+    return eligible[resamples.drawn[:, eligible].round(12).argmin(axis=1)]
+
+
 def resample(
     losses: Float[np.ndarray, "candidates rows"], weights: Float[np.ndarray, " rows"], units: Int[np.ndarray, " rows"]
 ) -> Resamples:
-    """Draw whole units (groups, sets of copies, or single rows) with replacement. The draws are seeded."""
+    """Draw whole units (groups, sets of copies, or single rows) with replacement."""
     units = np.unique(units, return_inverse=True)[1]
     totals = np.array([np.bincount(units, loss * weights) for loss in (*losses, 1)])
-    count, generator = totals.shape[1], np.random.default_rng(0)
-    drawn, left_out = [], []
-    step = max(1, min(RESAMPLES, 8_000_000 // count))
-    for start in range(0, RESAMPLES, step):
-        draws = (generator.integers(count, size=count) for _ in range(min(step, RESAMPLES - start)))
-        times = np.array([np.bincount(draw, minlength=count) for draw in draws], np.float64)
+    count, drawn, left_out = totals.shape[1], [], []
+    for times in draws(count):
         drawn.append(times @ totals.T)
         left_out.append((times == 0) @ totals.T)
     with np.errstate(invalid="ignore"):  # with very few units, a resample may leave none out
@@ -58,7 +68,7 @@ def fixed(resamples: Resamples, candidate: int) -> Estimate:
 
     value, freedom = resamples.overall[candidate], max(1, resamples.units - 1)
     widening = stdtrit(freedom, 0.975) / Z95 * np.sqrt(1 + 1 / freedom)
-    return _estimate(value, np.maximum(0, value + widening * (resamples.drawn[:, candidate] - value)))
+    return from_samples(value, np.maximum(0, value + widening * (resamples.drawn[:, candidate] - value)))
 
 
 def corrected(choose_by: Resamples, score_by: Resamples, eligible: Int[np.ndarray, " candidates"]) -> Estimate:
@@ -68,13 +78,13 @@ def corrected(choose_by: Resamples, score_by: Resamples, eligible: Int[np.ndarra
     Resamples count by those rows' weight. A plain mean of their scores would underrate a large group.
     """
     best = eligible[choose_by.overall[eligible].round(12).argmin()]
-    usable = np.flatnonzero(score_by.left_out_weight > 0)
+    usable = np.flatnonzero(score_by.left_out_weight[: len(choose_by.drawn)] > 0)
     if not len(usable):
         return fixed(score_by, best)
-    winners = eligible[choose_by.drawn[usable][:, eligible].round(12).argmin(axis=1)]
-    scores = score_by.left_out[usable, winners]
+    chosen = winners(choose_by, eligible)[usable]
+    scores = score_by.left_out[usable, chosen]
     price = np.average(scores - score_by.left_out[usable, best], weights=score_by.left_out_weight[usable])
-    return _estimate(max(0, score_by.overall[best] + price), scores)
+    return from_samples(max(0, score_by.overall[best] + price), scores)
 
 
 def difference(resamples: Resamples, a: int, b: int, by_seed: Float[np.ndarray, " seeds"]) -> Estimate:
@@ -82,10 +92,10 @@ def difference(resamples: Resamples, a: int, b: int, by_seed: Float[np.ndarray, 
     gaps = resamples.drawn[:, a] - resamples.drawn[:, b]
     if (seeds := len(by_seed)) > 1:
         gaps = gaps + by_seed.std(ddof=1) / np.sqrt(seeds) * np.random.default_rng(0).standard_t(seeds - 1, len(gaps))
-    return _estimate(resamples.overall[a] - resamples.overall[b], gaps)
+    return from_samples(resamples.overall[a] - resamples.overall[b], gaps)
 
 
-def at_least_binomial(estimate: Estimate, rows: int) -> Estimate:
+def at_least_binomial(estimate: Estimate, rows: float) -> Estimate:
     """Widen an error rate's interval to Wilson's. With no errors at all, the bootstrap alone claims 0 to 0."""
     rate, pull = estimate.value, Z95**2 / rows
     centre = (rate + pull / 2) / (1 + pull)
@@ -95,6 +105,7 @@ def at_least_binomial(estimate: Estimate, rows: int) -> Estimate:
     )
 
 
-def _estimate(value: float, samples: np.ndarray) -> Estimate:
-    low, high = np.percentile(samples, [2.5, 97.5])
+def from_samples(value: float, samples: np.ndarray) -> Estimate:
+    samples = samples[np.isfinite(samples)]
+    low, high = np.percentile(samples, [2.5, 97.5]) if len(samples) else (value, value)
     return Estimate(float(value), float(min(low, value)), float(max(high, value)))

@@ -10,6 +10,7 @@ from jaxtyping import Int
 from jclf.data.tables.table import counted
 from jclf.models.candidate import FAILED, Labels, Probabilities
 from jclf.selection.headline import Headline
+from jclf.selection.metrics import NAMES, shown
 from jclf.selection.scoreboard import Scoreboard
 
 SIGNAL = 3.3
@@ -24,17 +25,17 @@ class Finding(NamedTuple):
         return f"[{self.kind}] {self.message}"
 
 
-def result_findings(best: Headline, board: Scoreboard, runs: pd.DataFrame) -> Iterator[Finding]:
+def result_findings(best: Headline, board: Scoreboard, runs: pd.DataFrame, has_threshold: bool) -> Iterator[Finding]:
     score, guess = best.score, board.baseline(best.metric)
-    if score.high < guess or _ranks_better_than_chance(board, best):
-        yield from _imbalance(best, board)
-    else:
-        rival = "the class shares" if best.metric == "log_loss" else "the commonest class"
+    if shown(best.metric, score).high >= guess and not _ranks_better_than_chance(board, best):
+        rival = {"error": "the commonest class", "balanced_error": "one class"}.get(best.metric, "the class shares")
         yield Finding(
             "chance",
-            f"The winner is not shown to beat always guessing {rival}: its {best.metric.replace('_', ' ')} is "
-            f"{score.value:.3f} ({score.low:.3f} to {score.high:.3f}), and guessing gets {guess:.3f}.",
+            f"The winner is not shown to beat always guessing {rival}: its {NAMES[best.metric]} is "
+            f"{score.value:.3f} ({score.low:.3f} to {score.high:.3f}), and guessing gets {shown(best.metric, guess):.3f}.",
         )
+    elif not has_threshold:
+        yield from _imbalance(best, board)
     train_error = board.train_error(best.candidate)
     if best.interval[0] - train_error > 0.1 and not best.candidate.memorises:
         yield Finding(
@@ -81,7 +82,11 @@ def _imbalance(best: Headline, board: Scoreboard) -> Iterator[Finding]:
     if sizes[missed].sum() >= 0.01 * len(truth) or (len(missed) and len(sizes) == 2):
         worst, labels = missed[sizes[missed].argmax()], board.scored.classes.tolist()
         others = f", and under half of {counted(len(missed) - 1, 'other rare one')}" if len(missed) > 1 else ""
-        advice = " If rare classes matter, pass --metric balanced_error." if best.metric != "balanced_error" else ""
+        advice = (
+            " If rare classes matter, pass --metric balanced_error or --recall."
+            if best.metric != "balanced_error"
+            else ""
+        )
         yield Finding(
             "imbalance",
             f"The winner finds only {recall[worst]:.0%} of the rare class {labels[worst]!r}, which is "

@@ -1,9 +1,11 @@
 """The one figure to quote from a sweep."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from jclf.models.candidate import Candidate
 from jclf.selection.bootstrap import Estimate
+from jclf.selection.metrics import NAMES
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,6 +25,14 @@ class Headline:
     on_test: bool
     rows: int
     among: int
+    positive: Any = None
+    """For a ranking metric, the class that it is about. None for the mean over classes."""
+
+    @property
+    def title(self) -> str:
+        """The metric's name, to open a sentence."""
+        name = NAMES[self.metric]
+        return name[0].upper() + name[1:] + ("" if self.positive is None else f" for {self.positive!r}")
 
     @property
     def method(self) -> str:
@@ -32,9 +42,10 @@ class Headline:
         return f"on {self.rows:,} held-out rows{correction}"
 
     def __repr__(self) -> str:
-        low, high = self.interval
-        text = f"Best: {self.model}\nError {self.error:.3f} (95% interval {low:.3f} to {high:.3f}) {self.method}."
-        if self.metric != "error":
-            value, low, high = self.score
-            text += f"\nChosen by {self.metric.replace('_', ' ')}: {value:.3f} ({low:.3f} to {high:.3f})."
-        return text
+        value, low, high = self.score
+        text = f"Best: {self.model}\n{self.title} {value:.3f} (95% interval {low:.3f} to {high:.3f}) {self.method}."
+        return (
+            text
+            if self.metric == "error"
+            else f"{text}\nError {self.error:.3f} ({self.interval[0]:.3f} to {self.interval[1]:.3f})."
+        )

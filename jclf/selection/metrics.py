@@ -10,28 +10,61 @@ from jaxtyping import Float
 from jclf.engine.records import Run
 from jclf.errors import InputError
 from jclf.models.candidate import Labels, Probabilities
+from jclf.selection.bootstrap import Estimate
+from jclf.selection.ranking import ranking_scores
 
-METRICS = ("error", "balanced_error", "log_loss")
+NAMES = {
+    "error": "error",
+    "balanced_error": "balanced error",
+    "log_loss": "log loss",
+    "roc_auc": "ROC AUC",
+    "average_precision": "average precision",
+}
+RANKINGS = ("roc_auc", "average_precision")
+"""For these, higher is better. Inside jclf every metric is a loss, so they are kept as 1 − score until `shown`."""
 SMALLEST_PROBABILITY = 1e-15
 """Vote shares can be exactly 0, and one such row would make the log loss infinite."""
+
+
+def shown(metric: str, loss: Any) -> Any:
+    """A loss, or an `Estimate` of one, as the metric itself. It is its own inverse."""
+    if metric not in RANKINGS:
+        return loss
+    return Estimate(1 - loss.value, 1 - loss.high, 1 - loss.low) if isinstance(loss, Estimate) else 1 - loss
+
+
+def shown_difference(metric: str, gap: Estimate) -> Estimate:
+    return Estimate(0.0 - gap.value, 0.0 - gap.high, 0.0 - gap.low) if metric in RANKINGS else gap
+
+
+def loss_of(metric: str, truth: Labels, predicted: Labels, probabilities: Probabilities, positive: int | None) -> float:
+    if metric in RANKINGS:
+        one_unit = np.zeros(len(truth), int), np.ones((1, 1))
+        return float(1 - ranking_scores(metric, truth, probabilities, positive, *one_unit)[0])
+    return float(np.average(_losses(metric, truth, predicted, probabilities), weights=row_weights(metric, truth)))
 
 
 def row_losses(metric: str, run: Run) -> Float[np.ndarray, " rows"]:
     if run.history.status == "diverged":
         return np.full(len(run.truth), np.nan)
+    return _losses(metric, run.truth, run.predicted, run.probabilities)
+
+
+def _losses(metric: str, truth: Labels, predicted: Labels, probabilities: Probabilities) -> Float[np.ndarray, " rows"]:
     if metric == "log_loss":
-        of_truth = run.probabilities[np.arange(len(run.truth)), run.truth]
-        return -np.log(np.maximum(of_truth, SMALLEST_PROBABILITY), dtype=np.float64)
-    return (run.predicted != run.truth).astype(np.float64)
+        return -np.log(np.maximum(probabilities[np.arange(len(truth)), truth], SMALLEST_PROBABILITY), dtype=np.float64)
+    return (predicted != truth).astype(np.float64)
 
 
 def row_weights(metric: str, truth: Labels) -> Float[np.ndarray, " rows"]:
-    """Each metric is a weighted mean of row losses. Balanced error gives every class the same total."""
+    """The metrics that are no rankings are weighted means of row losses. Balanced error gives every class the same total."""
     return (1 / np.maximum(np.bincount(truth), 1)).take(truth) if metric == "balanced_error" else np.ones(len(truth))
 
 
-def baseline(metric: str, truth: Labels, known: Labels) -> float:
-    """The score on `truth` of always guessing the commonest class of `known` or, for log loss, its class shares."""
+def baseline(metric: str, truth: Labels, known: Labels, positive: int | None = None) -> float:
+    """The loss on `truth` of always guessing the commonest class of `known` or, for log loss, its class shares."""
+    if metric in RANKINGS:
+        return loss_of(metric, truth, truth, np.zeros((len(truth), max(truth.max(), positive or 0) + 1)), positive)
     counts = np.bincount(known, minlength=truth.max() + 1)
     commonest = counts == counts.max()  # a tie is shared, so that no label's name decides it
     guess = counts / len(known) if metric == "log_loss" else commonest / commonest.sum()
@@ -39,13 +72,19 @@ def baseline(metric: str, truth: Labels, known: Labels) -> float:
     return float(np.average(losses[truth], weights=row_weights(metric, truth)))
 
 
-def run_scores(run: Run) -> dict[str, Any]:
+def run_scores(run: Run, metric: str = "error", positive: int | None = None) -> dict[str, Any]:
+    """A ranking metric takes a sort, so it is there only if it was asked for."""
+    ranking = {}
+    if metric in RANKINGS:
+        loss = loss_of(metric, run.truth, run.predicted, run.probabilities, positive)
+        ranking[metric] = np.nan if run.history.status == "diverged" else 1 - loss
     wrong, weights = row_losses("error", run), row_weights("balanced_error", run.truth)
     return {
         "train_error": run.train_error,
         "error": wrong.sum() / len(wrong),
         "balanced_error": (wrong * weights).sum() / weights.sum(),
         "log_loss": row_losses("log_loss", run).sum() / len(wrong),
+        **ranking,
         "status": run.history.status,
         "epochs": run.history.epochs,
         "device": run.device,

@@ -19,15 +19,17 @@ from jclf.engine.store import Store
 from jclf.errors import InputError
 from jclf.models.candidate import Candidate
 from jclf.models.examples import Shape
-from jclf.models.model import Model, fit_rows
+from jclf.models.model import Decision, Model, fit_rows
 from jclf.models.scikit import as_candidate
 from jclf.selection import views
 from jclf.selection.bootstrap import Estimate
 from jclf.selection.data_findings import NOTE, data_findings
 from jclf.selection.findings import Finding, result_findings
 from jclf.selection.headline import Headline
-from jclf.selection.metrics import class_table, confusion_table, run_scores
+from jclf.selection.importance import importance
+from jclf.selection.metrics import RANKINGS, class_table, confusion_table, run_scores, shown, shown_difference
 from jclf.selection.scoreboard import Scoreboard
+from jclf.selection.threshold import OperatingPoint, chosen_threshold, operating_point
 
 Which = Any
 """A candidate, its label, or None for the winner."""
@@ -44,12 +46,13 @@ class Results:
     plan: Plan
     records: Mapping[RunKey, Run]
     metric: str
+    positive: int | None
+    """The index of the class that rankings and thresholds are about. None for a mean over several classes."""
+    recall: float | None
     store: Store | None
     progress: bool
-
-    @classmethod
-    def of(cls, plan: Plan, metric: str, store: Store | None, progress: bool) -> "Results":
-        return cls(plan, run_plan(plan, store, progress), metric, store, progress)
+    _chosen_on: "Results | None" = None
+    """For the winner's runs on the test set: the results that chose it."""
 
     @property
     def data(self) -> Dataset:
@@ -80,7 +83,7 @@ class Results:
 
     def baseline(self, metric: str = "error") -> float:
         """The score of guessing."""
-        return self.board.baseline(metric)
+        return shown(metric, self.board.baseline(metric))
 
     @cached_property
     def labels(self) -> dict[Candidate, str]:
@@ -95,7 +98,7 @@ class Results:
             for index, split in enumerate(plan.splits):
                 for seed in plan.seeds_on(index):
                     if (key := plan.key(candidate, seed, index)) not in scores:
-                        scores[key] = run_scores(self.records[key])
+                        scores[key] = run_scores(self.records[key], self.metric, self.positive)
                     where = {"model": label, "seed": seed, "split": index, "train_rows": len(split.train)}
                     where["held_out_rows"] = len(self.records[key].truth)
                     rows.append(where | scores[key] | {"kind": candidate.kind})
@@ -112,7 +115,10 @@ class Results:
         """A row per candidate, best first: mean scores, the error's spread over seeds, and failed runs."""
         shape = Shape.of(self.data)
         sizes = {label: candidate.complexity(shape) for candidate, label in self.labels.items()}
-        return views.summary(self.full_runs, self.metric, sizes)
+        pooled = None
+        if self.metric in RANKINGS and not self.full_runs[self.metric].isna().all():
+            pooled = dict(zip(sizes, 1 - self.board.resamples(self.metric)[0].overall, strict=True))
+        return views.summary(self.full_runs, self.metric, sizes, pooled)
 
     def error_table(self, value: str = "error") -> pd.DataFrame:
         """The networks' mean of a column of `runs`, by hidden size (down) and activation (across)."""
@@ -129,11 +135,15 @@ class Results:
 
     def validation_curve(self, setting: str) -> pd.DataFrame:
         """Training and held-out error against a setting, with a `series` for each choice of the others."""
-        return views.validation_curve(self.full_runs, self.labels, setting)
+        return self._with_chance(views.validation_curve(self.full_runs, self.labels, setting, self.metric))
 
     def learning_curve(self) -> pd.DataFrame:
         """Training and held-out error against the training rows, for a sweep with `train_sizes`."""
-        return views.learning_curve(self.runs, [split.share for split in self.plan.splits])
+        return self._with_chance(views.learning_curve(self.runs, [s.share for s in self.plan.splits], self.metric))
+
+    def _with_chance(self, curve: pd.DataFrame) -> pd.DataFrame:
+        curve.attrs["chance"] = self.baseline(self.metric)
+        return curve
 
     def loss_curves(self, model: Which = None) -> pd.DataFrame:
         """Training and validation loss by seed, split and epoch; with `score_epochs`, held-out error too."""
@@ -145,18 +155,14 @@ class Results:
         return pd.concat(curves, names=["seed", "split"]).reset_index()
 
     def predictions(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
-        """A row per held-out row: its position, name, true and predicted class, and the probability of each."""
+        """A row per held-out row: its position, name and ids, its true and predicted class, and the probabilities."""
         rows, truth, predicted, probabilities = self._held_out(model, seed)
-        classes, each = self.data.classes, np.arange(len(rows))
-        table = {
-            "row": rows,
-            "name": self.board.scored.row_names[rows],
-            "true": classes[truth],
-            "predicted": classes[predicted],
-        }
-        return pd.DataFrame(
-            table | {"p_true": probabilities[each, truth], "p_predicted": probabilities[each, predicted]}
-        )
+        classes, each, scored = self.data.classes, np.arange(len(rows)), self.scored
+        table = {"row": rows, "name": scored.row_names[rows], "true": classes[truth], "predicted": classes[predicted]}
+        table |= {"p_true": probabilities[each, truth], "p_predicted": probabilities[each, predicted]}
+        by_class = pd.DataFrame(probabilities, columns=[f"p_{label}" for label in classes])
+        ids = None if scored.ids is None else scored.ids.iloc[rows]
+        return views.side_by_side(pd.DataFrame(table), by_class, ids)
 
     def confusion(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
         """Held-out counts over all splits, for one seed: by default the first."""
@@ -172,7 +178,7 @@ class Results:
     @cached_property
     def validation(self) -> "Results":
         """The runs that choose the winner: these, unless they were scored on the test set."""
-        if self.on_test and len(self.labels) > 1:
+        if self.on_test and (len(self.labels) > 1 or self.recall is not None):
             return self._train_more(self.candidates, default_cv(self.data))
         return self
 
@@ -180,14 +186,14 @@ class Results:
     def final(self) -> "Results":
         """The runs that score the winner: these, unless there is a test set that they have not used."""
         if self.data.test is not None and not self.on_test:
-            return self._train_more([self._winner], None)
+            return replace(self._train_more([self._winner], None), _chosen_on=self)
         return self
 
     def _train_more(self, candidates: list[Candidate], cv: Any) -> "Results":
         """The one place where results start training, and only for data with a test set."""
         plan = replace(self.plan, candidates=candidates, splits=make_splits(self.data, cv), paired=False)
         plan.check()
-        return Results.of(plan, self.metric, self.store, self.progress)
+        return replace(self, plan=plan, records=run_plan(plan, self.store, self.progress), _chosen_on=None)
 
     @cached_property
     def best(self) -> Headline:
@@ -205,15 +211,19 @@ class Results:
             uncorrected=float(chooser.resamples("error")[0].overall[chooser.winner(self.metric)]),
             baseline=board.baseline("error"),
             metric=self.metric,
-            score=score,
+            score=shown(self.metric, score),
             on_test=board.on_test,
             rows=len(board.rows),
             among=len(self.labels) - len(self.plan.rivals),
+            positive=self.data.classes.tolist()[self.positive]
+            if self.positive is not None and self.metric in RANKINGS
+            else None,
         )
 
     def difference(self, a: Which, b: Which = None) -> Estimate:
         """a's score minus b's on the same held-out rows, with a 95% interval over rows and seeds."""
-        return self.board.difference(self.metric, *(self.candidates.index(self.candidate(c)) for c in (a, b)))
+        gap = self.board.difference(self.metric, *(self.candidates.index(self.candidate(c)) for c in (a, b)))
+        return shown_difference(self.metric, gap)
 
     def compare(self) -> pd.DataFrame:
         """The candidates against the winner, best first. `tied` ones are shown to be about as good."""
@@ -222,15 +232,15 @@ class Results:
         for index in (*board.eligible, *map(self.candidates.index, self.plan.rivals)):
             candidate, gap = self.candidates[index], board.difference(self.metric, index, winner)
             rows[self.labels[candidate]] = (
-                round(scores[index], 12),
-                *gap,
+                round(shown(self.metric, scores[index]), 12),
+                *shown_difference(self.metric, gap),
                 board.is_tied(self.metric, index),
                 candidate.complexity(shape),
                 candidate in self.plan.rivals,
             )
         columns = [self.metric, "difference", "low", "high", "tied", "complexity", "rival"]
         table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("model")
-        return table.sort_values(self.metric, kind="stable")
+        return table.sort_values(self.metric, ascending=self.metric not in RANKINGS, kind="stable")
 
     @cached_property
     def smallest(self) -> str:
@@ -241,7 +251,7 @@ class Results:
     @cached_property
     def findings(self) -> list[Finding]:
         """Reasons to doubt the result or the data. Clean data has none."""
-        about_result = result_findings(self.best, self.final.board, self.runs)
+        about_result = result_findings(self.best, self.final.board, self.runs, self.recall is not None)
         return [*about_result, *(finding for finding in self._about_data if finding.kind != NOTE)]
 
     @property
@@ -261,7 +271,43 @@ class Results:
         data, units = self.data, units_of(self.data)
         trained_on_them = data.test is not None or any(np.isin(units.made_up, s.train).any() for s in self.plan.splits)
         rows = data.counted_rows if trained_on_them else units.rows
-        return fit_rows(data, rows, self.candidate(model), self.seeds[0])
+        return replace(fit_rows(data, rows, self.candidate(model), self.seeds[0]), decision=self._decision(model))
+
+    def operating_point(self, model: Which = None) -> OperatingPoint:
+        """With `recall`: the threshold, and the sensitivity, specificity and precision to expect of it."""
+        if (decision := self._decision(model)) is None:
+            raise InputError("A threshold needs a sweep with a recall to aim for, such as recall=0.9.")
+        candidate = self.candidate(model)
+        board = (self.final if candidate in self.final.candidates else self).board
+        index = board.plan.candidates.index(candidate)
+        if board.on_test:
+            return operating_point(board, index, decision.threshold, None, None)
+        chosen_by = self.metric if candidate == self._winner else None
+        return operating_point(board, index, decision.threshold, self.recall, chosen_by)
+
+    def _decision(self, model: Which) -> Decision | None:
+        if self.recall is None or self.positive is None:
+            return None
+        chooser = (self._chosen_on or self).validation
+        index = chooser.candidates.index(self.candidate(model))
+        return Decision(self.positive, chosen_threshold(chooser.board, index, self.recall))
+
+    def importance(self, model: Which = None) -> pd.DataFrame:
+        """How much the metric worsens on held-out rows when each source column is shuffled, most important first.
+
+        It trains the model again on some splits, since a sweep keeps predictions and not models.
+        """
+        if self.data.schema.image_shape:
+            raise InputError("Importance is for the columns of a table. For images, differentiate model.apply.")
+        candidate, seed = self.candidate(model), self.seeds[0]
+        if candidate not in self._importances:
+            trained = ((fit_rows(self.data, s.train, candidate, seed), s.held_out_of(self.data)) for s in self.splits)
+            self._importances[candidate] = importance(trained, self.metric, self.positive)
+        return self._importances[candidate].copy()
+
+    @cached_property
+    def _importances(self) -> dict[Candidate, pd.DataFrame]:
+        return {}
 
     def candidate(self, model: Which = None) -> Candidate:
         if model is None:
@@ -274,7 +320,7 @@ class Results:
 
     @cached_property
     def board(self) -> Scoreboard:
-        return Scoreboard(self.plan, self.records)
+        return Scoreboard(self.plan, self.records, self.positive)
 
     @cached_property
     def _winner(self) -> Candidate:
@@ -290,13 +336,19 @@ class Results:
         if any(run.history.status == "diverged" for _, run in picked):
             raise InputError(f"{candidate} diverged with seed {seed}, so it has no predictions.")
         parts = zip(*((rows, run.truth, run.predicted, run.probabilities) for rows, run in picked), strict=True)
-        return [np.concatenate(part) for part in parts]
+        rows, truth, predicted, probabilities = map(np.concatenate, parts)
+        decision = self._decision(candidate)
+        return [rows, truth, predicted if decision is None else decision.labels(probabilities), probabilities]
 
     def _display(self) -> tuple[list[str], pd.DataFrame]:
         """Looking at results never starts more training."""
         lines = [f"{self.data.name}: {len(self.labels)} candidates, {len(self.runs):,} runs."]
         if "best" in vars(self) or (self.data.test is None and not self.summary().failed.all()):
-            lines += [str(self.best), *map(str, self.findings)]
+            lines += [
+                str(self.best),
+                *([] if self.recall is None else [str(self.operating_point())]),
+                *map(str, self.findings),
+            ]
         elif self.data.test is not None:
             lines.append("Use .best for a winner that is chosen on validation rows and scored on the test set.")
         return lines, self.summary().head(15)

@@ -10,11 +10,12 @@ from jclf.data.units import units_of, unseen_test_rows
 from jclf.engine.plan import Plan
 from jclf.engine.records import Run, RunKey
 from jclf.errors import InputError
-from jclf.models.candidate import Candidate, Probabilities
+from jclf.models.candidate import Candidate, Labels, Probabilities
 from jclf.models.examples import Shape
 from jclf.selection import bootstrap
 from jclf.selection.bootstrap import Estimate, Resamples
-from jclf.selection.metrics import baseline, row_losses, row_weights
+from jclf.selection.metrics import NAMES, RANKINGS, baseline, row_losses, row_weights
+from jclf.selection.ranking import ranking_scores
 
 
 class Scoreboard:
@@ -23,8 +24,8 @@ class Scoreboard:
     Test rows that repeat a training row or subject are left out, unless that would leave nothing.
     """
 
-    def __init__(self, plan: Plan, runs: Mapping[RunKey, Run]) -> None:
-        self.plan, self.runs = plan, runs
+    def __init__(self, plan: Plan, runs: Mapping[RunKey, Run], positive: int | None) -> None:
+        self.plan, self.runs, self.positive = plan, runs, positive
         self.on_test = plan.splits[0].held_out is None
         self.scored = plan.data.test if self.on_test and plan.data.test else plan.data
         self.cells = [
@@ -57,8 +58,48 @@ class Scoreboard:
             totals[rows] += run.probabilities
         return totals[self.rows] / self.times[self.rows, None]
 
+    def by_seed(self, candidate: Candidate) -> list[tuple[Labels, Probabilities, Int[np.ndarray, " rows"]]]:
+        """For each seed that makes a difference: the true classes, probabilities and units of its held-out rows."""
+        unit_of, parts = np.full(len(self.scored), -1), {}  # type: ignore[var-annotated]
+        unit_of[self.rows] = self.units
+        for (seed, split, rows), run in zip(self.cells, self.runs_of(candidate), strict=True):
+            counted = unit_of[rows] >= 0
+            own = parts.setdefault(seed if candidate.uses_seed and not self.plan.paired else 0, {})
+            own[split] = run.truth[counted], run.probabilities[counted], unit_of[rows][counted]
+        return [tuple(map(np.concatenate, zip(*own.values(), strict=True))) for own in parts.values()]  # type: ignore[misc]
+
+    def _ranking_resamples(self, metric: str) -> tuple[Resamples, Float[np.ndarray, "candidates seeds"]]:
+        """A ranking is no mean over rows, so each seed's pooled predictions are scored, and then those are averaged."""
+        count, candidates = self.units.max() + 1, self.plan.candidates
+
+        def losses(times: np.ndarray) -> Float[np.ndarray, "candidates seeds resamples"]:
+            by_unit, result = (
+                np.ascontiguousarray(times.T, np.float32),
+                np.empty((len(candidates), len(self.plan.seeds), len(times))),
+            )
+            for index, candidate in enumerate(candidates):
+                seeds = self.by_seed(candidate)
+                result[index] = [
+                    1 - ranking_scores(metric, y, p, self.positive, units, by_unit) for y, p, units in seeds
+                ]
+            return result
+
+        by_seed = losses(np.ones((1, count)))[:, :, 0]
+        if np.isnan(by_seed).all():
+            raise InputError(f"{NAMES[metric]} needs held-out rows both of the positive class and of another.")
+        large = len(self.rows) * (1 if self.positive is not None else len(self.scored.classes)) > 20_000
+        parts = [
+            (losses(t), losses(t == 0), (t == 0).sum(axis=1)) for t in bootstrap.draws(count, 200 if large else 1_000)
+        ]
+        drawn, left_out = (np.concatenate([part[i].mean(axis=1).T for part in parts]) for i in (0, 1))
+        usable = np.isfinite(drawn + left_out)[:, self.eligible].all(axis=1)
+        weight = np.concatenate([part[2] for part in parts]) * usable
+        return Resamples(by_seed.mean(axis=1), drawn, left_out, weight, count), by_seed
+
     def resamples(self, metric: str) -> tuple[Resamples, Float[np.ndarray, "candidates seeds"]]:
         """The bootstrap of a metric, and each candidate's mean loss for each seed."""
+        if metric not in self._resamples and metric in RANKINGS:
+            self._resamples[metric] = self._ranking_resamples(metric)
         if metric not in self._resamples:
             candidates, seeds = (self.plan.candidates, {seed: place for place, seed in enumerate(self.plan.seeds)})
             weights = np.zeros(len(self.scored))
@@ -93,7 +134,7 @@ class Scoreboard:
         return int(self.eligible[self.resamples(metric)[0].overall[self.eligible].round(12).argmin()])
 
     def estimate(self, metric: str, candidate: int | None, chosen_by: str) -> Estimate:
-        """The score of a candidate named in advance or, for None, of whichever wins here."""
+        """The loss of a candidate named in advance or, for None, of whichever wins here."""
         scores = self.resamples(metric)[0]
         if candidate is None and len(self.eligible) > 1:
             estimate = bootstrap.corrected(self.resamples(chosen_by)[0], scores, self.eligible)
@@ -101,6 +142,10 @@ class Scoreboard:
             estimate = bootstrap.fixed(scores, self.winner(chosen_by) if candidate is None else candidate)
         if metric == "log_loss" or np.isnan(estimate.value):
             return estimate
+        if metric in RANKINGS:  # Those are about as sure as a rate on a few times the rows of the smaller side.
+            sizes = np.bincount(self.scored.y[self.rows])
+            side = len(self.rows) / 2 if self.positive is None else sizes[self.positive]
+            return bootstrap.at_least_binomial(estimate, 4 * side * (1 - side / len(self.rows)))
         return bootstrap.at_least_binomial(estimate, len(self.rows))
 
     def difference(self, metric: str, a: int, b: int) -> Estimate:
@@ -120,4 +165,6 @@ class Scoreboard:
 
     def baseline(self, metric: str) -> float:
         truth = self.scored.y[self.rows]
-        return baseline(metric, truth, self.plan.data.y[self.plan.splits[0].train] if self.on_test else truth)
+        return baseline(
+            metric, truth, self.plan.data.y[self.plan.splits[0].train] if self.on_test else truth, self.positive
+        )

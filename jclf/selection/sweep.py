@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jclf.data.dataset import Dataset
+from jclf.data.tables.labels import code_of
 from jclf.engine import hosts
+from jclf.engine.jobs import run_plan
 from jclf.engine.plan import MAX_RUNS, Plan
 from jclf.engine.splits import make_splits, with_train_sizes
 from jclf.engine.store import Store
@@ -15,8 +17,9 @@ from jclf.models.candidate import Candidate
 from jclf.models.model import require_dataset
 from jclf.models.scikit import as_candidate, is_estimator
 from jclf.selection.defaults import default_candidates, default_rivals
-from jclf.selection.metrics import METRICS
+from jclf.selection.metrics import NAMES
 from jclf.selection.results import Results
+from jclf.selection.threshold import require_positives
 
 
 def sweep(
@@ -25,7 +28,9 @@ def sweep(
     *,
     seeds: int | Iterable[int] = 1,
     cv: Any = None,
-    metric: str = "error",
+    metric: str | None = None,
+    positive: Any = None,
+    recall: float | None = None,
     out: str | os.PathLike[str] | Store | None = None,
     train_sizes: Sequence[float] = (),
     paired: bool = False,
@@ -41,7 +46,10 @@ def sweep(
         seeds: How many, counting from 0; or the seeds themselves.
         cv: A number of stratified folds, `Folds`, `Holdout`, a scikit-learn splitter, or (train, held-out)
             pairs of row numbers. By default the data's own test set, or else 5 folds.
-        metric: What `Results.best` is chosen by: "error", "balanced_error" or "log_loss".
+        metric: What `Results.best` is chosen by: "error", "balanced_error", "log_loss", "roc_auc" or
+            "average_precision". By default "error" or, with `recall`, "roc_auc".
+        positive: The class that those last two and `recall` are about. By default, the second of two.
+        recall: Choose a threshold that finds this share of the positive rows. `Results.refit` keeps it.
         out: A folder in which finished runs are saved. Runs that are already there are not trained again.
         train_sizes: Also train on these shares (or numbers) of each split's rows, for a learning curve.
         paired: Run the first seed on the first split only, the second on the second, and so on.
@@ -50,9 +58,26 @@ def sweep(
         rivals: Also run scikit-learn's forest and boosted trees, to compare with. They cannot win.
         progress: Show on standard error how far it has got, when the sweep takes more than a moment.
     """
+    metric, positive_code = checked_aim(data, metric, positive, recall)
     plan = make_plan(data, candidates, seeds, cv, metric, train_sizes, paired, score_train, score_epochs, rivals)
     store = None if out is None or not hosts.is_writer() else out if isinstance(out, Store) else Store(out, data)
-    return Results.of(plan, metric, store, progress)
+    return Results(plan, run_plan(plan, store, progress), metric, positive_code, recall, store, progress)
+
+
+def checked_aim(data: Dataset, metric: str | None, positive: Any, recall: float | None) -> tuple[str, int | None]:
+    """The metric, and the index of the positive class if there is one."""
+    require_dataset(data)
+    metric = metric or ("error" if recall is None else "roc_auc")
+    if metric not in NAMES:
+        raise InputError(f"Unknown metric {metric!r}. Use one of: {', '.join(NAMES)}.")
+    code = code_of(data.classes, positive) if positive is not None else 1 if len(data.classes) == 2 else None
+    if recall is not None:
+        if not (isinstance(recall, numbers.Real) and 0 < recall < 1):
+            raise InputError(f"recall must be a share between 0 and 1, such as 0.9, not {recall!r}.")
+        if code is None:
+            raise InputError(f"With {len(data.classes)} classes, a recall needs --positive (positive= in Python).")
+        require_positives(recall, np.count_nonzero(data.y[data.counted_rows] == code))
+    return metric, code
 
 
 def make_plan(
@@ -68,9 +93,6 @@ def make_plan(
     rivals: bool = False,
 ) -> Plan:
     """Check a request, before anything is compiled or written."""
-    require_dataset(data)
-    if metric not in METRICS:
-        raise InputError(f"Unknown metric {metric!r}. Use one of: {', '.join(METRICS)}.")
     splits = make_splits(data, cv)
     if len(train_sizes):
         splits = with_train_sizes(data, splits, train_sizes)

@@ -11,14 +11,13 @@ from jclf.models.candidate import FAILED, Candidate, grouped
 from jclf.models.identity import fingerprint
 from jclf.models.mlp import MLP
 from jclf.models.settings import is_plain, show
-from jclf.selection.metrics import METRICS
+from jclf.selection.metrics import shown
 
-BANDS = {
-    "train_error": ("train_error", "mean"),
-    "train_error_sd": ("train_error", "std"),
-    "error": ("error", "mean"),
-    "error_sd": ("error", "std"),
-}
+
+def _bands(metric: str) -> dict[str, tuple[str, str]]:
+    """The columns of a curve. The last two are for the metric that was asked for."""
+    names = dict.fromkeys(["train_error", "error", metric])
+    return {name + suffix: (name, statistic) for name in names for suffix, statistic in (("", "mean"), ("_sd", "std"))}
 
 
 def numbered(names: Iterable[str]) -> list[str]:
@@ -29,6 +28,12 @@ def numbered(names: Iterable[str]) -> list[str]:
         seen[name] += 1
         distinct.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
     return distinct
+
+
+def side_by_side(*tables: pd.DataFrame | None) -> pd.DataFrame:
+    """The columns of tables that have the same rows. A name that is taken gets a number."""
+    joined = pd.concat([table.reset_index(drop=True) for table in tables if table is not None], axis=1)
+    return joined.set_axis(numbered(joined.columns), axis=1)
 
 
 def settings_table(candidates: Mapping[str, Candidate]) -> pd.DataFrame:
@@ -55,15 +60,20 @@ def _tidy_column(values: pd.Series) -> pd.Series:
     return values.astype("Int64") if pd.api.types.infer_dtype(values) == "integer" else values.infer_objects()
 
 
-def summary(runs: pd.DataFrame, metric: str, sizes: Mapping[str, float]) -> pd.DataFrame:
-    scores = runs[["train_error", *METRICS]]
+def summary(
+    runs: pd.DataFrame, metric: str, sizes: Mapping[str, float], pooled: Mapping[str, float] | None
+) -> pd.DataFrame:
+    """`pooled` has each model's score for a ranking metric, which is no mean over runs."""
+    scores = runs[["train_error", "error", "balanced_error", "log_loss"]]
     # Weighting by rows makes the error the share of all held-out rows, however uneven the folds.
     totals, rows = (part.mul(runs.held_out_rows, axis=0).groupby(runs.model).sum() for part in (scores, scores.notna()))
     table = totals / rows
+    if pooled is not None:
+        table[metric] = pd.Series(pooled)
     table.insert(2, "seed_sd", runs.groupby(["model", "seed"]).error.mean().groupby("model").std())
     table = table.assign(runs=runs.model.value_counts(), failed=runs.status.isin(FAILED).groupby(runs.model).sum())
     diverged = (runs.status == "diverged").groupby(runs.model).any()
-    return table.iloc[np.lexsort((table.index.map(sizes), table[metric].round(12), diverged))]
+    return table.iloc[np.lexsort((table.index.map(sizes), shown(metric, table[metric]).round(12), diverged))]
 
 
 def varying(runs: pd.DataFrame, settings: Iterable[str], but: Collection[str]) -> list[str]:
@@ -107,7 +117,7 @@ def table(runs: pd.DataFrame, rows: list[str], columns: str, value: str) -> pd.D
     return means
 
 
-def validation_curve(runs: pd.DataFrame, labels: Mapping[Candidate, str], setting: str) -> pd.DataFrame:
+def validation_curve(runs: pd.DataFrame, labels: Mapping[Candidate, str], setting: str, metric: str) -> pd.DataFrame:
     having = {label: candidate for candidate, label in labels.items() if setting in candidate.described}
     if not having:
         raise InputError(f"No candidate in this sweep has a setting {setting!r}.")
@@ -122,12 +132,12 @@ def validation_curve(runs: pd.DataFrame, labels: Mapping[Candidate, str], settin
             series[label] = ", ".join([having[label].kind, *values])
     runs = runs[runs.model.isin(having)]
     runs = runs.assign(series=runs.model.map(series))
-    return runs.groupby(["series", setting], sort=False, dropna=False).agg(**BANDS).reset_index()
+    return runs.groupby(["series", setting], sort=False, dropna=False).agg(**_bands(metric)).reset_index()
 
 
-def learning_curve(runs: pd.DataFrame, shares: Sequence[float]) -> pd.DataFrame:
+def learning_curve(runs: pd.DataFrame, shares: Sequence[float], metric: str) -> pd.DataFrame:
     if len(set(shares)) == 1:
         raise InputError("A learning curve needs a sweep with train_sizes, such as [0.1, 0.25, 0.5].")
     runs = runs.assign(series=runs.model, share=np.array(shares)[runs.split]).sort_values("share", kind="stable")
-    curve = runs.groupby(["series", "share"], sort=False).agg(train_rows=("train_rows", "mean"), **BANDS)
+    curve = runs.groupby(["series", "share"], sort=False).agg(train_rows=("train_rows", "mean"), **_bands(metric))
     return curve.reset_index().drop(columns="share")

@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
+import platformdirs
 
 from jclf.data import limits
 from jclf.data.builtin.downloads import data_dir
@@ -26,10 +27,10 @@ def load_tfds(name: str) -> Dataset:
         class_names = class_names.astype(np.int64)
 
     def read(split: str) -> tuple[np.ndarray, np.ndarray] | None:
-        examples = builder.as_data_source(split=split)
-        limits.check_cells(len(examples), int(np.prod(shape)), f"tfds:{name}", "Choose a smaller set.")
-        x, y = np.empty((len(examples), *shape), np.uint8), np.empty(len(examples), np.int64)
-        for row, example in enumerate(examples):
+        count = builder.info.splits[split].num_examples
+        limits.check_cells(count, int(np.prod(shape)), f"tfds:{name}", "Choose a smaller set.")
+        x, y = np.empty((count, *shape), np.uint8), np.empty(count, np.int64)
+        for row, example in enumerate(_examples(builder, split)):
             x[row], y[row] = _fit(example[image_key], shape), example[label_key]
         labelled = y >= 0  # Some sets withhold their test labels, as -1.
         return (x[labelled], class_names[y[labelled]]) if labelled.any() else None
@@ -54,7 +55,10 @@ def _prepare(name: str) -> tuple[Any, str, str]:
         ) from error
 
     try:
-        builder = tfds.builder(name, file_format="array_record")
+        builder = tfds.builder(name)
+        # A prepared set has one file format, so preparing it in the user's own folder could spoil it for them.
+        if not builder.is_prepared():
+            builder = tfds.builder(name, data_dir=platformdirs.user_cache_path("jclf") / "tfds")
     except ValueError as error:
         raise InputError(f"TensorFlow Datasets cannot find {name!r}. See its catalogue for the names.") from error
     keys = builder.info.supervised_keys or ("image", "label")
@@ -74,6 +78,12 @@ def _prepare(name: str) -> tuple[Any, str, str]:
             f"Offline, put the set's original files in {local_files}."
         ) from error
     return builder, *keys
+
+
+def _examples(builder: Any, split: str) -> Any:
+    if builder.info.file_format is None or builder.info.file_format.value == "tfrecord":
+        return builder.as_dataset(split=split).as_numpy_iterator()
+    return builder.as_data_source(split=split)
 
 
 def _fit(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -36,6 +36,7 @@ class Labelled(NamedTuple):
     target: Target
     groups: np.ndarray | None
     weights: np.ndarray | None
+    ids: pd.DataFrame
     notes: list[str]
 
 
@@ -61,6 +62,7 @@ def read_labelled(table: Table, y: Any, groups: Any, weights: Any, overrides: Ov
     if len(target.rows) < count:
         table = table.take(target.rows)
 
+    subjects = [table.find(groups)] if isinstance(groups, str) else []
     if isinstance(groups, str):
         groups = labels.read_groups(table, table.find(groups))
     elif groups is not None:
@@ -73,7 +75,8 @@ def read_labelled(table: Table, y: Any, groups: Any, weights: Any, overrides: Ov
     unused = {target.name, *reserved, *overrides.drop}
     features = read_features(table, [name for name in table.names if name not in unused], overrides, target.y)
     schema = _schema(table, features, target)
-    return Labelled(table, schema, features, target, groups, weights, [*notes, *target.notes, *features.notes])
+    ids = table.frame[[name for name in table.names if name in features.left_out or name in subjects]]
+    return Labelled(table, schema, features, target, groups, weights, ids, [*notes, *target.notes, *features.notes])
 
 
 def _read_target(table: Table, name: str, exact: bool) -> Target:

@@ -193,6 +193,13 @@ def match_labels(classes: Sequence[Any] | np.ndarray, labels: Any) -> Int[np.nda
     return np.array([*(find(as_text(label)) for label in distinct), BLANK_LABEL], dtype=np.int32)[codes]
 
 
+def code_of(classes: np.ndarray, label: Any) -> int:
+    """The index of the class that a user has named."""
+    if (code := int(match_labels(classes, [label])[0])) < 0:
+        raise InputError(f"There is no class {label!r}. The classes are {listing(classes.tolist())}.")
+    return code
+
+
 def unite_classes(classes: np.ndarray, labels: np.ndarray, source: str) -> np.ndarray:
     """`classes`, widened by those of a test set's labels that are not among them."""
     unknown = match_labels(classes, labels) == UNKNOWN_LABEL

@@ -56,22 +56,14 @@ class Sheet:
         return [column[index].as_py() for column in self.columns]
 
 
-def read_text(path: Path, expected: Collection[str]) -> Sheet:
+def read_text(path: Path, expected: Collection[str], encoding: str | None = None) -> Sheet:
     """Any delimited text. `expected` holds column names, by which a one-column file is recognised."""
-    from charset_normalizer import from_bytes
-
     raw = read_bytes(path)
     # Counting bytes is quick and needs no memory, so it comes before decoding.
     line_ends = raw.count(b"\n") or raw.count(b"\r")
     limits.check_table_cells(line_ends, str(path))
     limits.check_table_cells(line_ends + max(raw.count(mark.encode()) for mark in _SEPARATORS), str(path))
-    # Of those that fit, the strictest. The library's own ranking takes UTF-8 with a few symbols for Windows-1252.
-    fitting = [match.encoding for match in from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf)]
-    if not fitting or ("utf_16" not in fitting and b"\0" in raw):
-        raise InputError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. If it is a table, save it as CSV UTF-8."
-        )
-    encoding = min(fitting, key=_ENCODINGS.index)
+    encoding = encoding or _encoding_of(raw, path)
 
     def lines() -> Iterator[str]:
         return (line.removeprefix("\ufeff") for line in io.TextIOWrapper(io.BytesIO(raw), encoding))
@@ -82,6 +74,19 @@ def read_text(path: Path, expected: Collection[str]) -> Sheet:
         if separator == " ":  # Spaces come in runs, so they could not be counted above.
             limits.check_table_cells(line_ends * len(sample[-1].split()), str(path))
         return _assemble(_numbered_rows(lines(), separator, path), str(path), separator)
+
+
+def _encoding_of(raw: bytes, path: Path) -> str:
+    from charset_normalizer import from_bytes
+
+    # Of those that fit, the strictest. The library's own ranking takes UTF-8 with a few symbols for Windows-1252.
+    fitting = [match.encoding for match in from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf)]
+    if not fitting or ("utf_16" not in fitting and b"\0" in raw):
+        raise InputError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. If it is a table, save it as CSV UTF-8, or give "
+            "its --encoding (encoding= in Python)."
+        )
+    return min(fitting, key=_ENCODINGS.index)
 
 
 def read_workbook(path: Path, sheet: str | None, expected: Collection[str]) -> Sheet:

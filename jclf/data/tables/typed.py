@@ -1,0 +1,95 @@
+"""Table formats that carry their own types, each through its library's reader."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from jclf.data import limits
+from jclf.data.files import read_bytes, reading
+
+_LIBSVM_LINE = re.compile(rb"\s*[-+]?[\d.]+(\s+\d+:[-+\d.eE]+)+\s*(#.*)?")
+Reader = Callable[[Path, Collection[str], str | None], pd.DataFrame]
+"""From a path, the columns that are expected, and any encoding that the user gave."""
+
+
+def reader_for(path: Path) -> Reader | None:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if path.is_dir() or suffix in (".parquet", ".pq"):
+        return _read_parquet
+    if suffix in (".arff", ".dta"):
+        return _read_arff if suffix == ".arff" else _read_stata
+    return _read_libsvm if suffix != ".csv" and _looks_like_libsvm(path) else None
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*.parquet") if path.is_file() and path.name[0] not in "._")
+
+
+def _read_parquet(path: Path, expected: Collection[str], encoding: str | None) -> pd.DataFrame:
+    import pyarrow.parquet as pq
+
+    with reading(path, "a Parquet file"):
+        files, cells, size = parquet_files(path) if path.is_dir() else [path], 0, 0
+        for file in map(pq.ParquetFile, files):
+            cells += file.metadata.num_rows * file.metadata.num_columns
+            limits.check_table_cells(cells, str(path))
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            limits.check_unpacked_size(sum(group.total_byte_size for group in groups), str(path))
+            # A long text that repeats is stored once, so the true size shows only while reading.
+            for batch in file.iter_batches(batch_size=1024):
+                size += batch.nbytes
+                limits.check_unpacked_size(size, str(path))
+        frame = (
+            pq.read_table(list(map(str, files)), partitioning="hive").to_pandas()
+            if path.is_dir()
+            else pd.read_parquet(path)
+        )
+    # A named index is a column that pandas has set aside, and a CSV file would have it first.
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(named) if named else frame
+
+
+def _read_arff(path: Path, expected: Collection[str], encoding: str | None) -> pd.DataFrame:
+    from scipy.io import arff
+
+    with reading(path, "an ARFF file of numeric, nominal and date attributes"):
+        rows, attributes = arff.loadarff(io.StringIO(read_bytes(path).decode(encoding or "utf-8-sig"), newline=None))
+        frame = pd.DataFrame(rows)
+        for name in attributes.names():
+            kind, levels = attributes[name]
+            if kind == "nominal":
+                texts = frame[name].str.decode("utf-8")
+                frame[name] = pd.Categorical(texts.mask(texts == "?"), levels)
+    return frame
+
+
+def _read_stata(path: Path, expected: Collection[str], encoding: str | None) -> pd.DataFrame:
+    with reading(path, "a Stata file"):
+        return pd.read_stata(io.BytesIO(read_bytes(path)))
+
+
+def _looks_like_libsvm(path: Path) -> bool:
+    """The format has no suffix of its own."""
+    with reading(path, "a file"), path.open("rb") as file:
+        start = read_bytes(path)[: 1 << 20] if path.suffix == ".gz" else file.read(1 << 20)
+    lines = [line for line in start.splitlines()[:20] if len(line.split()) > 1 and not line.startswith(b"#")]
+    return bool(lines and _LIBSVM_LINE.fullmatch(lines[0]))
+
+
+def _read_libsvm(path: Path, expected: Collection[str], encoding: str | None) -> pd.DataFrame:
+    from sklearn.datasets import load_svmlight_file
+
+    with reading(path, "a LIBSVM file"):
+        x, y = load_svmlight_file(io.BytesIO(read_bytes(path)), zero_based=True)
+    # Zeros are not written, so a file of new rows may never mention the last features of training.
+    numbers = [int(name[7:]) for name in expected if re.fullmatch(r"feature\d+", name)]
+    first, last = min([1, x.indices.min(initial=1), *numbers]), max([x.shape[1] - 1, *numbers])
+    limits.check_table_cells(x.shape[0] * last, str(path))
+    values = np.pad(x.toarray(), ((0, 0), (0, last + 1 - x.shape[1])))[:, first:]
+    return pd.DataFrame(values, columns=[f"feature{n}" for n in range(first, last + 1)]).assign(label=y)

@@ -1,0 +1,86 @@
+"""Plots of one model's held-out probabilities: ROC, precision against recall, calibration; and importance."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from jclf.report.axes import axes_or_new, legend_above, literal
+from jclf.selection.metrics import NAMES
+from jclf.selection.results import Results
+
+MOST_NAMED_CLASSES = 6
+CHANCE: dict[str, Any] = {"color": "grey", "linestyle": ":"}
+
+
+def plot_roc(results: Results, model: Any = None, ax: Axes | None = None) -> Axes:
+    """The share of a class's rows that is found, against the share of other rows flagged, as the threshold falls."""
+    from sklearn.metrics import roc_curve
+
+    ax = _curves_by_class(results, model, ax, lambda is_class, scores: roc_curve(is_class, scores)[:2])
+    ax.plot([0, 1], [0, 1], label="chance", **CHANCE)
+    if results.recall is not None:
+        point = results.operating_point(model)
+        ax.plot(1 - point.specificity.value, point.sensitivity.value, "o", color="black", label="chosen threshold")
+    ax.set(xlabel="false alarms (1 − specificity)", ylabel="recall (sensitivity)")
+    return legend_above(ax)
+
+
+def plot_precision_recall(results: Results, model: Any = None, ax: Axes | None = None) -> Axes:
+    from sklearn.metrics import precision_recall_curve
+
+    ax = _curves_by_class(results, model, ax, lambda *rows: precision_recall_curve(*rows)[1::-1], "steps-post")
+    ax.axhline(results.final.baseline("average_precision"), label="chance", **CHANCE)
+    ax.set(xlabel="recall", ylabel="precision")
+    return legend_above(ax)
+
+
+def plot_calibration(results: Results, model: Any = None, ax: Axes | None = None) -> Axes:
+    """How often a prediction comes true, against its probability: for the positive class, or else the likeliest."""
+    from sklearn.calibration import calibration_curve
+
+    ax, (truth, probabilities) = axes_or_new(ax), _held_out(results, model)
+    of = probabilities.argmax(axis=1) if results.positive is None else np.full(len(truth), results.positive)
+    scores = probabilities[np.arange(len(truth)), of].clip(0, 1)
+    observed, given = calibration_curve(
+        truth == of, scores, n_bins=int(np.clip(len(truth) // 30, 2, 10)), strategy="quantile"
+    )
+    name = "the likeliest class" if results.positive is None else literal(results.data.classes[results.positive], 24)
+    ax.plot(given, observed, marker="o", markersize=4, label=name)
+    ax.plot([0, 1], [0, 1], label="perfectly calibrated", **CHANCE)
+    ax.set(xlabel="predicted probability", ylabel="share that came true")
+    return legend_above(ax)
+
+
+def plot_importance(table: pd.DataFrame, ax: Axes | None = None, most: int = 15) -> Axes:
+    """Draw `Results.importance()`. Whiskers are ± one standard deviation over shuffles."""
+    top = table.head(most)
+    ax = axes_or_new(ax, (6.4, 1.2 + 0.3 * len(top)))
+    ax.barh(range(len(top)), top.importance.to_numpy(), xerr=top.sd.to_numpy(), ecolor="grey")
+    ax.set_yticks(range(len(top)), [literal(name, 24) for name in top.index])
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.invert_yaxis()
+    ax.set_xlabel(f"{NAMES[table.attrs.get('metric', 'error')]} worsens by this when shuffled")
+    return ax
+
+
+def _held_out(results: Results, model: Any) -> tuple[np.ndarray, np.ndarray]:
+    """On the test set, if there is one and the model has been scored on it."""
+    candidate = results.candidate(model)
+    scored = results.final if candidate in results.final.candidates else results
+    truth, probabilities, _ = scored.board.by_seed(candidate)[0]
+    return truth, probabilities
+
+
+def _curves_by_class(results: Results, model: Any, ax: Axes | None, curve: Callable, style: str = "default") -> Axes:
+    ax, (truth, probabilities) = axes_or_new(ax), _held_out(results, model)
+    classes = np.unique(truth).tolist() if results.positive is None else [results.positive]
+    for code in (code for code in classes if 0 < np.mean(truth == code) < 1):
+        look: dict[str, Any] = {"label": literal(results.data.classes[code], 24)}
+        if len(classes) > MOST_NAMED_CLASSES:
+            look = {"color": "C0", "alpha": 0.4, "linewidth": 1, "label": "one class against the rest" * (not ax.lines)}
+        ax.plot(*curve(truth == code, probabilities[:, code]), drawstyle=style, **look)
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    return ax
