@@ -65,10 +65,9 @@ def metal_or_plastic(waste: jclf.Dataset, quick: bool, figures: Path | None) -> 
         values[f"lowest curvature, {name}"] = float(curvatures.min())
     if figures:
         with common.figure(figures / "1-sigmoid.png", (11, 3.8), columns=2) as axes:
-            report.plot_sigmoid(descent, data, axes[0]).set(
-                title="Linear score", ylabel="probability of metal", xlim=(0, 10)
-            )
-            report.plot_sigmoid(quadratic, data, axes[1]).set(title="Quadratic score", ylabel="", xlim=(0, 10))
+            for ax, title, model in zip(axes, ("Linear score", "Quadratic score"), (descent, quadratic), strict=True):
+                ax.set_title(title)
+                report.plot_sigmoid(model, data, ax).set(ylabel="probability of metal", xlim=(0, 10))
         with common.figure(
             figures / "2-loss-surfaces.png", (11, 4.6), columns=2, subplot_kw={"projection": "3d"}
         ) as axes:

@@ -136,3 +136,63 @@ def test_the_loss_curve_has_a_point_for_every_epoch():
     assert len(long.loss_curve_) == long.n_iter_ == 2_647
     assert long.loss_curve_[:700] == short.loss_curve_
     assert (np.diff(long.loss_curve_[::100]) < 0).all()
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_every_default_of_scikit_learn_is_accepted(iris, name):
+    estimator = getattr(estimators, name)(**getattr(PAIRS[name], name)().get_params())
+    assert estimator.fit(iris.x, iris.y).score(iris.x, iris.y) > 0.7
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    ("load", "settings"),
+    [
+        (load_breast_cancer, {"penalty": "l1", "l1_ratio": 1, "solver": "liblinear", "C": 0.1}),
+        (load_breast_cancer, {"penalty": "l1", "l1_ratio": 1, "solver": "saga", "C": 0.05}),
+        (load_breast_cancer, {"solver": "liblinear", "C": 0.01}),
+        (load_iris, {"penalty": "elasticnet", "l1_ratio": 0.7, "solver": "saga", "C": 0.1}),
+        (load_iris, {"fit_intercept": False}),
+    ],
+)
+def test_penalties_and_intercepts_give_scikit_learns_coefficients_and_zeros(load, settings):
+    x, y = load(return_X_y=True)
+    x = StandardScaler().fit_transform(x) + 0.5
+    ours = estimators.LogisticRegression(**settings).fit(x, y)
+    theirs = linear_model.LogisticRegression(**settings, tol=1e-9, max_iter=50_000, random_state=0).fit(x, y)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=2e-4)
+    np.testing.assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
+    np.testing.assert_allclose(ours.predict_proba(x), theirs.predict_proba(x), atol=1e-4)
+
+
+def test_cosine_neighbours_are_scikit_learns():
+    x, y = np.random.default_rng(0).normal(size=(80, 4)), np.arange(80) % 3
+    x[0] = 0
+    ours, theirs = (
+        m.KNeighborsClassifier(4, metric="cosine", weights="distance").fit(x, y) for m in (estimators, neighbors)
+    )
+    np.testing.assert_allclose(ours.kneighbors(x + 1), theirs.kneighbors(x + 1), atol=1e-12)
+    np.testing.assert_allclose(ours.kneighbors()[0], theirs.kneighbors()[0], atol=1e-12)
+    np.testing.assert_allclose(ours.predict_proba(x + 1), theirs.predict_proba(x + 1), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"hidden_layer_sizes": (), "solver": "lbfgs"},
+        {"solver": "sgd", "learning_rate": "adaptive", "learning_rate_init": 0.2},
+        {"solver": "sgd", "learning_rate": "invscaling", "learning_rate_init": 0.2, "nesterovs_momentum": False},
+        {"beta_1": 0.5},
+    ],
+)
+def test_the_networks_settings_from_tutorials(iris, settings):
+    assert estimators.MLPClassifier(random_state=0, **settings).fit(iris.x, iris.y).score(iris.x, iris.y) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [("LogisticRegression", "dual"), ("Perceptron", "early_stopping"), ("MLPClassifier", "warm_start")],
+)
+def test_other_values_are_refused_by_name(iris, name, setting):
+    with pytest.raises(ValueError, match=f"{setting}=False, not True"):
+        getattr(estimators, name)(**{setting: True}).fit(iris.x, iris.y)

@@ -22,9 +22,8 @@ def run_prediction(folder: Path, source: str, **table_options: Any) -> None:
     for sentence in (*queries.notes, *notes_on_new_rows(model.schema, queries.x)):
         note(sentence)
     if model.decision is not None:
-        note(
-            f"Predicting {model.classes[model.decision.positive].item()!r} from a probability of {model.decision.threshold:.3g}."
-        )
+        positive, threshold = model.decision
+        note(f"Predicting {model.classes[positive].item()!r} from a probability of {threshold:.3g}.")
     labels, probabilities = model.predict_with_proba(queries)
     table = pd.DataFrame(probabilities, columns=[f"p_{label}" for label in model.classes])
     table.insert(0, "prediction", labels)

@@ -48,8 +48,8 @@ def load(
 
     Args:
         source: A text table, workbook, Parquet, ARFF, LIBSVM, Stata, npz or IDX file; a table that lists
-            images, or a folder with a subfolder of them for each class; a DataFrame; or `mnist`, `digits`, `faces:subject`, `faces:sunglasses`, `faces:pose`,
-            `faces:expression`, `waste`, `metals` or `tfds:NAME`.
+            images, or a folder with a subfolder of them for each class; a DataFrame; or `mnist`, `digits`,
+            `faces:subject`, `faces:sunglasses`, `faces:pose`, `faces:expression`, `waste`, `metals` or `tfds:NAME`.
         target: The column of labels, by name or by position from 1. By default, the last column.
         groups: The column that says which subject each row comes from, or a value for each row.
         test: A second source, kept for the final score and read in the same way as the first.

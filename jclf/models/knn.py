@@ -130,7 +130,7 @@ class KNN(Candidate):
 
 
 def _directions(rows: np.ndarray, spare: int) -> np.ndarray:
-    """Rows of length 1. A row of zeros points along one of two spare axes, at right angles to all it is compared with."""
+    """Rows of length 1. A row of zeros points along one of two spare axes, at right angles to all the others."""
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
     return np.hstack([rows / np.where(lengths > 0, lengths, 1), (lengths == 0) * np.eye(2)[spare]])
 

@@ -58,7 +58,8 @@ def _splits(results: Results) -> Iterator[str]:
             repeats = f", repeated {times[0]} times" if times[0] > 1 else ""
             yield f"Models were compared by {len(splits) // times[0]}-fold cross-validation{repeats}."
         else:
-            yield f"Models were compared on {counted(len(splits), 'validation set')} of {len(splits[0].held_out):,} rows."  # type: ignore[arg-type]
+            rows = len(splits[0].held_out_of(data))
+            yield f"Models were compared on {counted(len(splits), 'validation set')} of {rows:,} rows."
         if not any(np.isin(units.codes[split.held_out], units.codes[split.train]).any() for split in splits):
             together = {
                 "the rows of each group": data.groups is not None or units.subjects is not None,
@@ -110,11 +111,13 @@ def _grid(results: Results) -> Iterator[str]:
 
 def _outcome(results: Results) -> Iterator[str]:
     best, (value, low, high) = results.best, results.best.score
-    yield f"The chosen model was {best.model}, with {NAMES[best.metric]} {value:.3f} (95% interval {low:.3f} to {high:.3f})."
+    yield f"The chosen model was {best.model}."
+    yield f"Its {NAMES[best.metric]} was {value:.3f} (95% interval {low:.3f} to {high:.3f})."
     if best.among > 1 and not best.on_test:
         yield "That figure is corrected for the choice by the bootstrap of Tsamardinos et al. (2018)."
     else:
         yield "The interval is from a bootstrap of the held-out rows."
     if results.recall is not None:
-        yield f"A threshold was chosen on held-out predictions for a recall of {results.recall:g}. {results.operating_point()}"
+        yield f"A threshold was chosen on held-out predictions for a recall of {results.recall:g}."
+        yield str(results.operating_point())
     yield f"Software: {environment()[1]}."

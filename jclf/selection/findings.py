@@ -32,7 +32,8 @@ def result_findings(best: Headline, board: Scoreboard, runs: pd.DataFrame, has_t
         yield Finding(
             "chance",
             f"The winner is not shown to beat always guessing {rival}: its {NAMES[best.metric]} is "
-            f"{score.value:.3f} ({score.low:.3f} to {score.high:.3f}), and guessing gets {shown(best.metric, guess):.3f}.",
+            f"{score.value:.3f} ({score.low:.3f} to {score.high:.3f}), "
+            f"and guessing gets {shown(best.metric, guess):.3f}.",
         )
     elif not has_threshold:
         yield from _imbalance(best, board)

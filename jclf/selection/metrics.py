@@ -57,7 +57,7 @@ def _losses(metric: str, truth: Labels, predicted: Labels, probabilities: Probab
 
 
 def row_weights(metric: str, truth: Labels) -> Float[np.ndarray, " rows"]:
-    """The metrics that are no rankings are weighted means of row losses. Balanced error gives every class the same total."""
+    """But for rankings, a metric is a weighted mean of row losses. Balanced error gives every class the same total."""
     return (1 / np.maximum(np.bincount(truth), 1)).take(truth) if metric == "balanced_error" else np.ones(len(truth))
 
 

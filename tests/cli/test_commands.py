@@ -67,7 +67,7 @@ def test_a_sweep_writes_its_three_files_and_keeps_users_text_as_text(run, table,
     page = Page(tmp_path / "out/report.html")
     assert not page.tags & {"script", "i", "link"}
     assert all(text in page.text for text in [*AWKWARD, "<b>size", answer["best"]["model"], "(3, 2)", "Reproduce"])
-    assert len(page.links) == 4
+    assert len(page.links) == 9
     assert all(link.startswith("data:") for link in page.links)
 
 
@@ -173,3 +173,26 @@ def test_the_flag_for_independent_rows_restores_shuffled_folds(run):
     pd.DataFrame(walks, columns=list("abc")).assign(y=np.arange(300) // 15 % 2).to_csv("w.csv", index=False)
     assert "[ordered_rows]" in run(f"sweep w.csv {QUICK}").stdout
     assert "[ordered_rows]" not in run(f"sweep w.csv {QUICK} --independent-rows").stdout
+
+
+def test_one_command_gives_a_threshold_curves_and_predictions_that_can_be_joined(run, tmp_path):
+    rng = np.random.default_rng(0)
+    size, ids = rng.normal(size=200), [f"{n:04}" for n in range(200)]
+    label = np.where(size + rng.logistic(size=200) > 0, AWKWARD[0], AWKWARD[2])
+    table = pd.DataFrame({"case id": ids, "<b>size": size, "$k$": rng.choice(["<i>", "=b"], 200), "<u>y": label})
+    table.to_csv("t.csv", index=False)
+    done = run(f"sweep t.csv {QUICK} --positive '{AWKWARD[2]}' --recall 0.9 --figures svg --out out --json")
+    answer, page = json.loads(done.stdout), Page(tmp_path / "out/report.html")
+    assert (answer["best"]["metric"], answer["threshold"]["positive"]) == ("roc_auc", AWKWARD[2])
+    assert not page.tags & {"script", "i", "u"}
+    expected = ["Odds ratios", "log-odds of '$x^$' against", "5-fold cross-validation", "classes of <u>y", "$k$==b"]
+    assert [text for text in expected if text not in page.text] == []
+    assert all(text in (tmp_path / "out/figure-importance.svg").read_text() for text in ("&lt;b&gt;size", "$k$"))
+
+    for text in ((tmp_path / "out/predictions.csv").read_text(), run("predict out t.csv").stdout):
+        rows = pd.read_csv(io.StringIO(text), dtype={"case id": str})
+        assert rows["case id"].tolist() == ids
+        flagged = rows.filter(regex="^predict").iloc[:, 0] == AWKWARD[2]
+        assert flagged.tolist() == (rows[f"p_{AWKWARD[2]}"] >= answer["threshold"]["threshold"]).tolist()
+    run(f"sweep t.csv {QUICK} --out out")
+    assert not list((tmp_path / "out").glob("figure-*"))

@@ -196,6 +196,51 @@ print(json.dumps([examples(theirs) == examples(ours), examples(theirs.test) == e
 def test_tfds_gives_the_same_mnist_offline(real_data, require, tmp_path):
     require(find_spec("tensorflow_datasets"), "needs the extra jclf[tfds]")
     folder = [real_data(f"mnist/{name}") for name in named.MNIST_SHA256][-1].parent.parent
-    environment = os.environ | {"JCLF_DATA_DIR": str(folder), "TFDS_DATA_DIR": str(tmp_path)}
+    environment = os.environ | {
+        "JCLF_DATA_DIR": str(folder),
+        "TFDS_DATA_DIR": str(tmp_path),
+        "XDG_CACHE_HOME": str(tmp_path / "cache"),
+    }
     output = subprocess.check_output([sys.executable, "-c", TFDS_SCRIPT], env=environment)
     assert json.loads(output) == [True, True]
+
+
+OWN_SET_SCRIPT = """
+import json, os, pathlib, socket
+socket.socket.connect = socket.getaddrinfo = None
+import numpy as np, tensorflow_datasets as tfds
+from jclf.data.load import load
+
+class Tiles(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+
+    def _info(self):
+        features = {"picture": tfds.features.Image(shape=(5, 4, 3)), "kind": tfds.features.ClassLabel(names=["p", "q"])}
+        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features), supervised_keys=("picture", "kind"))
+
+    def _split_generators(self, downloads):
+        return {"train": self._generate_examples(8), "validation": self._generate_examples(2)}
+
+    def _generate_examples(self, count):
+        return ((n, {"picture": np.full((5, 4, 3), n, np.uint8), "kind": n % 2}) for n in range(count))
+
+def contents():
+    data = load("tfds:tiles")
+    return [sorted(zip(data.x[:, 0].tolist(), data.classes[data.y].tolist())), len(data.test), data.schema.image_shape]
+
+seen, theirs = [contents()], pathlib.Path(os.environ["TFDS_DATA_DIR"])
+untouched = not list(theirs.rglob("*"))
+for file_format in ("tfrecord", "array_record"):
+    os.environ["TFDS_DATA_DIR"] = str(theirs / file_format)
+    Tiles(file_format=file_format).download_and_prepare()
+    seen.append(contents())
+print(json.dumps([untouched, seen]))
+"""
+
+
+def test_another_tfds_set_whether_or_not_the_user_has_prepared_it(require, tmp_path):
+    require(find_spec("tensorflow_datasets"), "needs the extra jclf[tfds]")
+    (tmp_path / "script.py").write_text(OWN_SET_SCRIPT)
+    environment = os.environ | {"TFDS_DATA_DIR": str(tmp_path / "theirs"), "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    output = subprocess.check_output([sys.executable, tmp_path / "script.py"], env=environment)
+    assert json.loads(output.splitlines()[-1]) == [True, [[[[n, "pq"[n % 2]] for n in range(8)], 2, [5, 4, 3]]] * 3]

@@ -84,3 +84,19 @@ def test_separation_names_its_column_and_level(level):
     with pytest.warns(RuntimeWarning, match="separable"):
         problem = summary(table.assign(y=(table.site == level) | (rng.random(200) < 0.5))).problem
     assert f"by 'site={level}'." in problem
+
+
+def test_several_classes_match_multinom(rscript, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.normal(3, 2, 400), "site": rng.choice(list("pq"), 400)})
+    scores = np.outer(table.a - 3, [0, 0.5, -0.4]) + rng.gumbel(size=(400, 3))
+    table.assign(y=np.array(list("uvw"))[scores.argmax(axis=1)]).to_csv(tmp_path / "t.csv", index=False)
+    deviance, *theirs = rscript(
+        f'm <- nnet::multinom(y ~ a + site, read.csv("{tmp_path}/t.csv"), trace=FALSE, reltol=1e-15, Hess=TRUE)\n'
+        "cat(deviance(m), t(coef(m)[, c(2, 3, 1)]), t(summary(m)$standard.errors[, c(2, 3, 1)]))"
+    )
+    ours = summary(tmp_path / "t.csv")
+    np.testing.assert_allclose(
+        [ours.deviance, *ours.table.coefficient, *ours.table.std_error], [deviance, *theirs], atol=1e-5
+    )
+    assert ours.table.index[0] == ("v", "a")

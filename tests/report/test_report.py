@@ -99,3 +99,18 @@ def test_the_reports_network_table_averages_over_nothing_but_seeds_and_folds(iri
     for network in networks:
         own = results.runs[(results.runs.l2 == network.l2) & (results.runs.split < 5)]
         assert f"<td>2</td><td>{network.l2:g}</td><td>{own.error.mean():.3f}" in table
+
+
+def test_names_of_classes_do_not_overlap_and_legends_cover_nothing():
+    metals = jclf.load("metals")
+    ax = report.plot_regions(jclf.fit(metals, jclf.KNN(20)), metals, Figure((10, 8)).add_subplot(), resolution=20)
+    ax.figure.draw_without_rendering()
+    boxes = [name.get_bbox_patch().get_window_extent() for name in ax.texts]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 27
+    results = jclf.sweep(metals, jclf.grid(jclf.KNN, k=[1, 9], weights=["uniform", "distance"]), cv=2)
+    for ax in (
+        report.plot_validation_curve(results.validation_curve("k"), new_axes()),
+        report.plot_roc(results, ax=new_axes()),
+    ):
+        assert "chance" in shown(ax)
+        assert not ax.get_legend().get_window_extent().overlaps(ax.bbox)
