@@ -53,7 +53,7 @@ def _data(results: Results) -> Iterator[str]:
 def _splits(results: Results) -> Iterator[str]:
     chooser, units, data = results.validation, units_of(results.data), results.data
     if not chooser.on_test:
-        splits, times = chooser.splits, np.unique(chooser.board.times[units.rows])
+        splits, times = chooser.splits, np.unique(chooser.board.times[units.rows]) // len(chooser.plan.seeds_on(0))
         if len(times) == 1 and len(splits) > 1:
             repeats = f", repeated {times[0]} times" if times[0] > 1 else ""
             yield f"Models were compared by {len(splits) // times[0]}-fold cross-validation{repeats}."

@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from jclf.data.dataset import Dataset
 from jclf.data.tables.labels import code_of
 from jclf.engine import hosts

@@ -216,7 +216,8 @@ class Tiles(tfds.core.GeneratorBasedBuilder):
 
     def _info(self):
         features = {"picture": tfds.features.Image(shape=(5, 4, 3)), "kind": tfds.features.ClassLabel(names=["p", "q"])}
-        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features), supervised_keys=("picture", "kind"))
+        features = tfds.features.FeaturesDict(features)
+        return tfds.core.DatasetInfo(builder=self, features=features, supervised_keys=("picture", "kind"))
 
     def _split_generators(self, downloads):
         return {"train": self._generate_examples(8), "validation": self._generate_examples(2)}

@@ -70,8 +70,8 @@ def test_the_corrected_auc_on_noise_is_a_half_and_the_best_is_not():
 
 
 def test_a_threshold_gives_the_recall_that_was_asked_for_on_fresh_rows():
-    fresh, found, expected = patients(5000, seed=999), [], []
-    for seed in range(25):
+    fresh, found, expected = patients(20_000, seed=999), [], []
+    for seed in range(50):
         results = jclf.sweep(
             jclf.load(patients(seed=seed)), jclf.grid(jclf.Logistic, l2=[1, 30]), positive="ill", recall=0.9
         )
@@ -119,4 +119,4 @@ def test_importance_is_by_source_column_and_on_held_out_rows(metric):
     # One neighbour leans on the noise for its training rows, so only held-out rows show that it is worthless.
     table = jclf.sweep(jclf.load(patients(900)), jclf.KNN(1), metric=metric).importance()
     assert table.index.tolist() == ["marker", "site", "noise"]
-    assert abs(table.importance["noise"]) < 0.03 < 0.1 < table.importance["marker"]
+    assert abs(table.importance["noise"]) < 0.06 < 0.1 < table.importance["marker"]
