@@ -95,6 +95,7 @@ def _draw_chance(ax: Axes, chance: float, metric: str) -> None:
 
 def _in_words(series: str) -> str:
     """ "MLP, activation=arctan, l2=1" as "arctan units, penalty 1"."""
+    series = series.replace("scale=auto", "scale=standardised").replace("scale=ramps", "scale=piecewise-linear")
     kind, *settings = series.split(", ")
     pairs = [setting.partition("=")[::2] for setting in settings]
     phrases = [

@@ -47,7 +47,7 @@ def plot_calibration(results: Results, model: Any = None, ax: Axes | None = None
     observed, given = calibration_curve(
         truth == of, scores, n_bins=int(np.clip(len(truth) // 30, 2, 10)), strategy="quantile"
     )
-    name = "the likeliest class" if results.positive is None else literal(results.data.classes[results.positive], 24)
+    name = "the likeliest class" if results.positive is None else _class_name(results, results.positive)
     ax.plot(given, observed, marker="o", markersize=4, label=name)
     ax.plot([0, 1], [0, 1], label="perfectly calibrated", **CHANCE)
     ax.set(xlabel="predicted probability", ylabel="share that came true")
@@ -66,6 +66,10 @@ def plot_importance(table: pd.DataFrame, ax: Axes | None = None, most: int = 15)
     return ax
 
 
+def _class_name(results: Results, code: int) -> str:
+    return f"class {literal(results.data.classes[code], 24).lstrip()}"
+
+
 def _held_out(results: Results, model: Any) -> tuple[np.ndarray, np.ndarray]:
     """On the test set, if there is one and the model has been scored on it."""
     candidate = results.candidate(model)
@@ -78,7 +82,7 @@ def _curves_by_class(results: Results, model: Any, ax: Axes | None, curve: Calla
     ax, (truth, probabilities) = axes_or_new(ax), _held_out(results, model)
     classes = np.unique(truth).tolist() if results.positive is None else [results.positive]
     for code in (code for code in classes if 0 < np.mean(truth == code) < 1):
-        look: dict[str, Any] = {"label": literal(results.data.classes[code], 24)}
+        look: dict[str, Any] = {"label": _class_name(results, code)}
         if len(classes) > MOST_NAMED_CLASSES:
             look = {"color": "C0", "alpha": 0.4, "linewidth": 1, "label": "one class against the rest" * (not ax.lines)}
         ax.plot(*curve(truth == code, probabilities[:, code]), drawstyle=style, **look)

@@ -32,7 +32,7 @@ class Headline:
     def title(self) -> str:
         """The metric's name, to open a sentence."""
         name = NAMES[self.metric]
-        return name[0].upper() + name[1:] + ("" if self.positive is None else f" for {self.positive!r}")
+        return name[0].upper() + name[1:] + ("" if self.positive is None else f" (class {self.positive!r})")
 
     @property
     def method(self) -> str:

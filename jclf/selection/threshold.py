@@ -34,7 +34,7 @@ class OperatingPoint:
         rates = ", ".join(
             f"{name} {value:.3f} ({low:.3f} to {high:.3f})" for name, (value, low, high) in self.rates.items()
         )
-        return f"Predicting {self.positive!r} from a probability of {self.threshold:.3g}, expect {rates}."
+        return f"Predicting class {self.positive!r} from a probability of {self.threshold:.3g}, expect {rates}."
 
 
 def threshold_for(

@@ -206,7 +206,7 @@ def test_tfds_gives_the_same_mnist_offline(real_data, require, tmp_path):
 
 
 OWN_SET_SCRIPT = """
-import json, os, pathlib, socket
+import json, os, pathlib, shutil, socket
 socket.socket.connect = socket.getaddrinfo = None
 import numpy as np, tensorflow_datasets as tfds
 from jclf.data.load import load
@@ -232,7 +232,7 @@ def contents():
 seen, theirs = [contents()], pathlib.Path(os.environ["TFDS_DATA_DIR"])
 untouched = not list(theirs.rglob("*"))
 for file_format in ("tfrecord", "array_record"):
-    os.environ["TFDS_DATA_DIR"] = str(theirs / file_format)
+    shutil.rmtree(theirs, ignore_errors=True)
     Tiles(file_format=file_format).download_and_prepare()
     seen.append(contents())
 print(json.dumps([untouched, seen]))
