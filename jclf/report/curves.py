@@ -95,6 +95,8 @@ def _draw_chance(ax: Axes, chance: float, metric: str) -> None:
 
 def _in_words(series: str) -> str:
     """ "MLP, activation=arctan, l2=1" as "arctan units, penalty 1"."""
+    if "(" in series.partition(", ")[0]:  # a candidate's own label
+        return series
     series = series.replace("scale=auto", "scale=standardised").replace("scale=ramps", "scale=piecewise-linear")
     kind, *settings = series.split(", ")
     pairs = [setting.partition("=")[::2] for setting in settings]
