@@ -6,10 +6,10 @@ from typing import Annotated
 import pandas as pd
 import typer
 
-from experiments.benchmarks import command, logistic, neighbours, networks, own_modules
+from experiments.benchmarks import command, logistic, neighbours, networks, own_modules, small
 from experiments.benchmarks.running import compare, describe_run, grow, show
 
-WORKS = networks.WORKS | own_modules.WORKS | neighbours.WORKS | logistic.WORKS | command.WORKS
+WORKS = networks.WORKS | own_modules.WORKS | neighbours.WORKS | logistic.WORKS | command.WORKS | small.WORKS
 
 
 def main(

@@ -1,4 +1,4 @@
-"""The default `jclf sweep` on the penguins, as a whole process.
+"""`jclf sweep`, over the models that scikit-learn has too, on the penguins, as a whole process.
 
 The first call starts with an empty compilation cache. Every call writes to a new folder, so none resumes.
 """
@@ -31,7 +31,19 @@ def command_jclf() -> Call:
     table, scratch = _penguins(), tempfile.TemporaryDirectory()
 
     def call() -> float:
-        options = "--target", "species", "--json", "--out", tempfile.mkdtemp(dir=scratch.name)
+        options = (
+            "--target",
+            "species",
+            "--model",
+            "logistic,knn,mlp",
+            "--k",
+            "1..30",
+            "--seeds",
+            "5",
+            "--json",
+            "--out",
+            tempfile.mkdtemp(dir=scratch.name),
+        )
         printed = _output("jclf", "sweep", table, *options, JAX_COMPILATION_CACHE_DIR=f"{scratch.name}/cache")
         return json.loads(printed)["best"]["uncorrected"]
 
@@ -47,7 +59,7 @@ def command_sklearn() -> Call:
 
 WORKS = {
     "command": Work(
-        "Default sweep on the penguins, whole process",
+        "A sweep of the penguins, whole process",
         {"jclf": command_jclf, "scikit-learn": command_sklearn},
         lambda ours, theirs: (abs(ours - theirs) <= 0.01, f"best error {ours:.4f} against {theirs:.4f}"),
         target=3,

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 Call = Callable[[], Any]
 Contender = Callable[[], Call]
@@ -44,6 +45,8 @@ class Measured(NamedTuple):
     later: float
     peak_mb: float
     answer: Any
+    blas: str
+    """The kernels of the BLAS libraries in its process."""
 
 
 _calls: list[Call] = []
@@ -59,12 +62,15 @@ def _prepare(contender: Contender) -> str | None:
     return None
 
 
-def _call() -> tuple[float, float, Any]:
+def _call() -> tuple[float, float, Any, str]:
     began = time.perf_counter()
     answer = _calls[0]()
     seconds, answer = answer if isinstance(answer, Timed) else (time.perf_counter() - began, answer)
+    kernels = {
+        pool.get("architecture") or pool["internal_api"] for pool in threadpool_info() if pool["user_api"] == "blas"
+    }
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3), answer
+    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3), answer, ", ".join(sorted(kernels))
 
 
 def _finish() -> None:
@@ -74,6 +80,9 @@ def _finish() -> None:
 
 def measure(contenders: dict[str, Contender], repeats: int) -> dict[str, Measured | None]:
     """The first call, and the median of `repeats` later ones. An absent contender gives None."""
+    # A machine may hold OpenBLAS to an old kernel, which would slow the peers and not JAX. Children choose their own.
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
     calls: dict[str, list] = {name: [] for name in contenders}
     with ExitStack() as stack:
         pools = {}
@@ -94,4 +103,4 @@ def measure(contenders: dict[str, Contender], repeats: int) -> dict[str, Measure
 
 def _summarise(calls: list) -> Measured:
     seconds = [call[0] for call in calls]
-    return Measured(seconds[0], float(np.median(seconds[1:] or seconds)), calls[-1][1], calls[-1][2])
+    return Measured(seconds[0], float(np.median(seconds[1:] or seconds)), *calls[-1][1:])

@@ -1,8 +1,11 @@
 """Neighbour benchmarks. Each times fitting and searching together."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -46,11 +49,26 @@ def search_sklearn(module: str, inputs: Inputs) -> Call:
     return lambda: finder.fit(points).kneighbors(queries)[1]
 
 
-def search_faiss(inputs: Inputs) -> Call:
-    import faiss
+def _faiss() -> Any:
+    """Its own OpenBLAS is older than some processors, and then picks a very slow kernel."""
+    if (cpu := Path("/proc/cpuinfo")).exists() and "avx512f" in cpu.read_text():
+        os.environ["OPENBLAS_CORETYPE"] = "SkylakeX"
+    return import_module("faiss")
 
-    points, queries = _as_floats(inputs)
+
+def search_faiss(inputs: Inputs) -> Call:
+    faiss, (points, queries) = _faiss(), _as_floats(inputs)
     return lambda: faiss.knn(queries, points, K)[1]
+
+
+def one_query(library: str) -> Call:
+    """The index is built beforehand, and 20 queries come one at a time."""
+    points, queries = standardised_pixels()
+    if library == "faiss":
+        faiss = _faiss()
+        return lambda: np.concatenate([faiss.knn(query[None], points, K)[1] for query in queries[:20]])
+    model = jclf.fit(jclf.Dataset(points, np.arange(len(points)) % 2), jclf.KNN(K, scale="none"))
+    return lambda: np.concatenate([model.neighbours(query).indices for query in queries[:20]])
 
 
 def neighbours_agree(ours: np.ndarray, theirs: np.ndarray) -> tuple[bool, str]:
@@ -101,14 +119,20 @@ def curves_agree(ours: np.ndarray, theirs: np.ndarray) -> tuple[bool, str]:
 
 
 WORKS = {
-    "bytes": _search_work("20 neighbours, MNIST bytes", byte_pixels, 2, dense=True),
-    "floats": _search_work("20 neighbours, MNIST standardised", standardised_pixels, 1.2, dense=True),
+    "bytes": _search_work("20 neighbours, MNIST bytes", byte_pixels, 4, dense=True),
+    "floats": _search_work("20 neighbours, MNIST standardised", standardised_pixels, 2.5, dense=True),
+    "one-query": Work(
+        "20 neighbours, one query at a time",
+        {name: partial(one_query, name) for name in ("jclf", "faiss")},
+        neighbours_agree,
+        1,
+    ),
     "plane": _search_work("20 neighbours, 200,000 x 200,000 in 2-D", partial(cloud, 2), 1, dense=False),
     "space": _search_work("20 neighbours, 200,000 x 200,000 in 3-D", partial(cloud, 3), 1, dense=False),
     "choose-k": Work(
         "5 folds of k = 1..100 on the metals",
         {"jclf": choose_k_jclf, "scikit-learn": choose_k_sklearn},
         curves_agree,
-        30,
+        40,
     ),
 }

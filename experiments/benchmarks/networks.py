@@ -66,12 +66,17 @@ def _quasi_newton(epochs: int) -> "jclf.MLP":
 def quasi_newton_jclf() -> Call:
     data, fit = jclf.load("mnist"), jclf.fit
 
+    target = quasi_newton_nnet()().answer  # the loss that nnet reaches in ten iterations
+
     def call() -> Timed:
         began = time.perf_counter()
-        losses = fit(data, _quasi_newton(100)).loss_curve.train_loss.to_numpy()
-        # An epoch is one evaluation. Only those that the line search accepts count as iterations.
-        return Timed((time.perf_counter() - began) / np.count_nonzero(np.diff(losses) < 0), losses[0])
+        losses = fit(data, _quasi_newton(epochs[-1])).loss_curve.train_loss.to_numpy()
+        seconds = time.perf_counter() - began
+        # The first call runs long, to find how many epochs that loss takes. Later ones stop there.
+        epochs.append(int(np.append(np.flatnonzero(losses <= target), len(losses) - 1)[0]) + 1)
+        return Timed(seconds, losses[-1])
 
+    epochs = [60]
     return call
 
 
@@ -91,8 +96,8 @@ def quasi_newton_nnet() -> Call:
         rows <- matrix(as.integer(readBin("rows", "raw", 785 * 60000)), ncol=785, byrow=TRUE)
         x <- rows[, 1:784] / 255; y <- class.ind(rows[, 785]); w <- readBin("weights", "double", 7960)
         fit <- function(n) nnet(x, y, size=10, Wts=w, softmax=TRUE, maxit=n, MaxNWts=8000, trace=FALSE)
-        setup <- system.time(start <- fit(0))[[3]]
-        cat((system.time(fit(6))[[3]] - setup) / 6, start$value / 60000)"""
+        setup <- system.time(fit(0))[[3]]
+        cat(system.time(net <- fit(10))[[3]] - setup, net$value / 60000)"""
 
     def call() -> Timed:
         done = subprocess.run(
@@ -163,7 +168,7 @@ WORKS = {
         "72 MNIST networks",
         {"jclf": grid_jclf, "scikit-learn": grid_sklearn},
         lambda ours, theirs: errors_agree(ours[2:], theirs[2:]),  # from 10 units; smaller ones vary by seed
-        target=10,
+        target=12,
         first_call_target=7,
         flops=4 * 784 * 2 * sum(SIZES) * 60_000 * EPOCHS * SEEDS,
     ),
@@ -171,15 +176,14 @@ WORKS = {
         "One 100-unit MLPClassifier on MNIST",
         {"jclf": partial(single, "jclf.estimators"), "scikit-learn": partial(single, "sklearn.neural_network")},
         errors_agree,
-        target=2,
+        target=2.5,
         flops=4 * 784 * 100 * 60_000 * 10,
     ),
     "quasi-newton": Work(
-        "One quasi-Newton iteration on MNIST",
+        "Quasi-Newton on MNIST, to the same loss",
         {"jclf": quasi_newton_jclf, "R nnet": quasi_newton_nnet},
-        losses_agree,
+        lambda ours, theirs: (ours <= theirs, f"loss {ours:.3f} against {theirs:.3f}"),
         target=50,
-        flops=4 * 784 * 10 * 60_000,
     ),
     "faces": Work(
         "One step of 12 face networks", {"jclf": faces_jclf, "plain JAX loop": faces_plain}, losses_agree, target=5

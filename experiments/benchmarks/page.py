@@ -1,5 +1,6 @@
 """The benchmark table and plot, from the records of every JAX version."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,12 @@ from matplotlib.ticker import FormatStrFormatter
 
 from experiments.benchmarks.harness import LONG_CALL
 from experiments.benchmarks.running import with_ratios
-from experiments.common import figure
+from experiments.common import PUBLISHED, figure
 from jclf.report import to_markdown
 
 METHOD = f"""Written by `python -m experiments.benchmarks`. Each contender runs in a process of its own with all the
-cores, and they take turns. R's nnet can use only one. "First" is the first call, with any compiling; "later" is the
+cores, and they take turns. R's nnet can use only one. Settings that hold OpenBLAS to an old kernel are unset, and
+the kernels in use are listed. "First" is the first call, with any compiling; "later" is the
 median of the calls after it. A peer that takes over {LONG_CALL} s is called once. Memory is the peak of the largest
 single process, data included, so it understates a peer with two workers. "Of peak" is the work's main matrix products
 as a share of the float32 peak that JAX reached in that run; int8 products can pass 100%. scikit-learn has no arctan, so
@@ -26,7 +28,7 @@ def write_page(folder: Path) -> None:
     newest, ours = next(iter(verdicts.items()))
     targets = pd.DataFrame({"target": ours.target.map("{:g}".format), "fastest peer": ours.contender})
     for name, own in verdicts.items():
-        targets[name] = own.ratio.map("{:.1f}".format) + np.where(own.ratio >= own.target, "", " (missed)")
+        targets[name] = own.ratio.map("{:.2f}".format) + np.where(own.ratio >= own.target, "", " (missed)")
 
     with figure(folder / "ratios.png", (10, 0.42 * len(ours) + 1.2)) as ax:
         places, height = np.arange(len(ours)), 0.8 / len(verdicts)
@@ -34,9 +36,13 @@ def write_page(folder: Path) -> None:
             ratios, tops = own.ratio.reindex(ours.index), places + index * height
             ax.barh(tops, ratios, height, align="edge", label=name)
             for top, ratio in zip(tops, ratios, strict=True):
-                ax.text(0.53, top + height / 2, f"{ratio:.1f}", va="center", fontsize=8, color="white")
+                ax.text(1.05 * ratio, top + height / 2, f"{ratio:.2g}", va="center", fontsize=8)
         ax.vlines(ours.target, places - 0.05, places + 0.85, color="black", label="target")
-        ax.set(xscale="log", xlabel="times faster than the fastest peer", xlim=(0.5, 2 * ours.ratio.max()))
+        ax.set(
+            xscale="log",
+            xlabel="times faster than the fastest peer",
+            xlim=(min(0.5, ours.ratio.min() / 2), 2 * ours.ratio.max()),
+        )
         ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
         ax.set_yticks(places + 0.4, ours.index)
         ax.invert_yaxis()
@@ -51,6 +57,19 @@ def write_page(folder: Path) -> None:
             _details(records),
         ]
     (folder / "README.md").write_text("\n".join(parts), "utf-8")
+    if folder.resolve() == PUBLISHED / "benchmarks":
+        _write_headlines(ours)
+
+
+def _write_headlines(verdicts: pd.DataFrame) -> None:
+    """The table under Speed in the project's README."""
+    readme = PUBLISHED.parent / "README.md"
+    shown = verdicts[verdicts.index.str.contains("MNIST|own module|k = 1|digits")]
+    table = to_markdown(
+        pd.DataFrame({"Times faster": shown.ratio.map("{:.2g}".format), "Than": shown.contender}).rename_axis("Work")
+    )
+    text = re.sub(r"\| Work \| Times faster .*\n(\|.*\n)+", lambda _: table, readme.read_text("utf-8"))
+    readme.write_text(text, "utf-8")
 
 
 def _against_fastest(records: pd.DataFrame) -> pd.DataFrame:
@@ -75,7 +94,8 @@ def _details(records: pd.DataFrame) -> str:
             "later, s": text("later_s", "{:.3g}"),
             "memory, MB": text("peak_mb", "{:,.0f}"),
             "of peak": text("share_of_peak", "{:.0%}"),
-            "jclf's lead": text("ratio", "{:.1f}"),
+            "jclf's lead": text("ratio", "{:.2f}"),
+            "BLAS kernel": records.get("blas"),
             "answers": records.evidence.where(records.agrees.ne(False), "DISAGREE: " + records.evidence),
         }
     )

@@ -77,7 +77,7 @@ def compare(works: Mapping[str, Work], repeats: int, peak_gflops: float) -> Iter
                 "peak_mb": result.peak_mb,
                 "share_of_peak": share,
             }
-            yield row | times | {"agrees": bool(agrees), "evidence": evidence}
+            yield row | times | {"agrees": bool(agrees), "evidence": evidence, "blas": result.blas}
 
 
 def grow() -> Iterator[dict[str, Any]]:

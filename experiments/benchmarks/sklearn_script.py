@@ -1,4 +1,4 @@
-"""What `jclf sweep penguins.csv --target species` trains, as a scikit-learn user would write it.
+"""What the benchmark of `jclf sweep` trains, as a scikit-learn user would write it.
 
 It has the same grid, seeds and folds, with tanh standing in for arctan. It makes no report and no interval.
 """

@@ -53,6 +53,13 @@ def rounded_up(size: int, steps: int = 4) -> int:
     return size + -size % step
 
 
+def shared_shape(rows: int, columns: int) -> tuple[int, int]:
+    """A shape to pad to. Small data is padded generously: there compiling costs far more than the wasted work."""
+    if rows * columns > 200_000 or columns > 128:
+        return rows, columns
+    return rounded_up(max(rows, 128), 2), rounded_up(max(columns, 8), 1 if columns <= 32 else 2)
+
+
 def in_blocks(function: Callable[[PyTree], PyTree], rows: PyTree) -> PyTree:
     """Apply it to a block of rows at a time, so that a network's values stay in cache. The last block overlaps.
 

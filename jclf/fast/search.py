@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,24 +23,51 @@ class Neighbours(NamedTuple):
     indices: Int[np.ndarray, "queries k"]
 
 
-def search(
-    points: Rows,
-    queries: Rows,
-    k: int,
-    stretch: Float[np.ndarray, " features"],
-    power: int,
-    mesh: Mesh,
-    tick: Callable[[float], None],
-) -> Neighbours:
-    """The k nearest points under (Σ |(q − p) · stretch|ᵖᵒʷᵉʳ)^(1/power). Of two equally near, the earlier wins.
+class Index:
+    """Points under the distance (Σ |(q − p) · stretch|ᵖᵒʷᵉʳ)^(1/power). It keeps each shortlist that it has built."""
+
+    def __init__(self, points: Rows, stretch: Float[np.ndarray, " features"], power: int) -> None:
+        # Taking a common factor out keeps distances between whole numbers exact, and so their ties.
+        self.common = stretch.max() or 1.0
+        self.points, self.stretch, self.power = points, stretch / self.common, power
+        self._built: dict[tuple, Shortlist] = {}
+
+    def shortlist_for(self, queries: Rows, mesh: Mesh) -> Shortlist:
+        build, *options = self._best_kind(queries, mesh)
+        if (key := (build, *options)) not in self._built:
+            shared = () if build is byte_shortlist else (self.stretch, self.power)
+            self._built[key] = build(self.points, *shared, *options)
+        return self._built[key]
+
+    def _best_kind(self, queries: Rows, mesh: Mesh) -> tuple:
+        points = self.points
+        if _is_small(points, max(len(queries), 32)):  # It pads the queries to that many.
+            return (textbook_shortlist,)
+        if points.shape[1] <= TREE_FEATURES:
+            return (tree_shortlist,)
+        if self._whole_range is not None and _whole(queries):
+            low, high = self._whole_range
+            lowest, highest = min(low, float(queries.min())), max(high, float(queries.max()))
+            if (points.dtype == queries.dtype or lowest == 0) and highest - lowest <= 255:
+                return byte_shortlist, lowest, mesh
+        return float_shortlist, mesh
+
+    @cached_property
+    def _whole_range(self) -> tuple[float, float] | None:
+        """The least and the greatest value, if the points suit an int8 product."""
+        fits_int32 = self.points.shape[1] < 1 << 16
+        suits = self.power == 2 and fits_int32 and np.all(self.stretch == 1) and _whole(self.points)
+        return (float(self.points.min()), float(self.points.max())) if suits else None
+
+
+def search(index: Index, queries: Rows, k: int, mesh: Mesh, tick: Callable[[float], None]) -> Neighbours:
+    """The k nearest points. Of two equally near, the earlier wins.
 
     The answer is that of a float64 brute force, whichever shortlist was used and on whatever device.
     """
-    # Taking a common factor out keeps distances between whole numbers exact, and so their ties.
-    common = stretch.max() or 1.0
-    stretch = stretch / common
+    points, stretch, power, common = index.points, index.stretch, index.power, index.common
     found = Neighbours(np.empty((len(queries), k)), np.empty((len(queries), k), np.int32))
-    shortlist = _best_shortlist(points, queries, stretch, power, mesh)
+    shortlist = index.shortlist_for(queries, mesh)
 
     def settle(pending: Int[np.ndarray, " queries"], length: int) -> Int[np.ndarray, " unproven"]:
         block = queries[pending]
@@ -72,20 +100,6 @@ def search(
 
 def _is_small(points: Rows, queries: int) -> bool:
     return queries * len(points) * (points.shape[1] + 30) <= DIRECT_WORK  # sorting costs about 30 features
-
-
-def _best_shortlist(points: Rows, queries: Rows, stretch: np.ndarray, power: int, mesh: Mesh) -> Shortlist:
-    if _is_small(points, len(queries)):
-        return textbook_shortlist(points, stretch, power)
-    if points.shape[1] <= TREE_FEATURES:
-        return tree_shortlist(points, stretch, power)
-    fits_int32 = points.shape[1] < 1 << 16
-    if power == 2 and fits_int32 and np.all(stretch == 1) and _whole(queries) and _whole(points):
-        lowest = float(min(points.min(), queries.min()))
-        same_kind = points.dtype == queries.dtype or lowest == 0
-        if same_kind and float(max(points.max(), queries.max())) - lowest <= 255:
-            return byte_shortlist(points, lowest, mesh)
-    return float_shortlist(points, stretch, power, mesh)
 
 
 def _whole(rows: Rows) -> bool:

@@ -145,9 +145,10 @@ def _scanner(padded: Rows, offsets: Real[np.ndarray, " points"], score: Callable
     """Put the points on the devices. The function returned gives the lowest of score + offset."""
     never_chosen = np.full(len(padded) - len(offsets), np.inf)
     placed = replicate((padded, np.concatenate([offsets, never_chosen], dtype=np.float32)), mesh)
-    block = max(1, min(512, SCORES_PER_BLOCK // len(padded)))
+    largest_block = max(1, min(512, SCORES_PER_BLOCK // len(padded)))
 
     def scan(queries: Rows, length: int) -> Listed:
+        block = next((size for size in (1, 32) if len(queries) <= size < largest_block), largest_block)
         blocks = math.ceil(len(queries) / block / mesh.size) * mesh.size
         blocked = np.pad(queries, ((0, blocks * block - len(queries)), (0, 0))).reshape(blocks, block, -1)
         indices, worst = lowest_scores(shard(blocked, mesh), *placed, score, length, mesh)

@@ -1,5 +1,6 @@
 """k-nearest neighbours as a model."""
 
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -10,7 +11,7 @@ from jaxtyping import PRNGKeyArray
 
 from jclf.core.devices import local_mesh
 from jclf.errors import InputError
-from jclf.fast.search import Neighbours, search
+from jclf.fast.search import Index, Neighbours, search
 from jclf.fast.votes import rows_taken, sorted_order, tally, voters_of
 from jclf.models.candidate import Candidate, Context, Fit, History, Job, Labels, Outcome, Params, Probabilities, grouped
 from jclf.models.examples import Encoded, Examples, Shape
@@ -18,6 +19,7 @@ from jclf.models.scaling import Scaling, fit_scaling
 
 POWERS = {"euclidean": 2, "manhattan": 1, "cosine": 2}
 BALLOTS_PER_BLOCK = 1 << 22
+_indexes: dict[tuple[int, str], Index] = {}
 
 
 @dataclass(frozen=True, repr=False)
@@ -117,16 +119,24 @@ class KNN(Candidate):
             yield knn, job.seeds[0], Outcome(History(), on_train[knn][0] if on_train else None, *held_out[knn])
 
     def _search(self, params: Params, x: Encoded, context: Context) -> Neighbours:
-        points = params["points"]
-        k = min(self.k, len(points))
+        index, k = self._index(params), min(self.k, len(params["points"]))
         if self.metric != "cosine":
-            return search(points, x, k, params["stretch"], POWERS[self.metric], *context)
+            return search(index, x, k, *context)
         # Between vectors of length 1, 1 − cos is half the squared distance.
-        points, x = (
-            _directions(Scaling.of(params).apply(rows, np.float64), spare) for spare, rows in enumerate((points, x))
-        )
-        distances, indices = search(points, x, k, np.ones(x.shape[1]), 2, *context)
+        distances, indices = search(index, _directions(Scaling.of(params).apply(x, np.float64), 1), k, *context)
         return Neighbours(np.where(distances < 1e-12, 0, distances**2 / 2), indices)
+
+    def _index(self, params: Params) -> Index:
+        """Built on first use, and kept for as long as the model's arrays live."""
+        # An array cannot be a key, so the model is known by the address of one that the index does not hold.
+        if (key := (id(params["ballots"]), self.metric)) not in _indexes:
+            points, stretch = params["points"], params["stretch"]
+            if self.metric == "cosine":
+                points = _directions(Scaling.of(params).apply(points, np.float64), 0)
+                stretch = np.ones(points.shape[1])
+            _indexes[key] = Index(points, stretch, POWERS[self.metric])
+            weakref.finalize(params["ballots"], _indexes.pop, key, None)
+        return _indexes[key]
 
 
 def _directions(rows: np.ndarray, spare: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jclf.core import logistic
-from jclf.core.devices import full_precision, host_float64
+from jclf.core.devices import full_precision, host_float64, shared_shape
 from jclf.core.learners import OptaxSolver, Solver
 from jclf.core.loop import Problem
 from jclf.core.losses import Batch, class_probabilities, output_count
@@ -108,7 +108,7 @@ class Logistic(Candidate):
         terms = terms_up_to(self.degree, train.encoding, reference_levels=self._unpenalised and self.intercept is True)
         dtype = np.float64 if solver in ("newton", "proximal") else np.float32
         columns = max(self._columns(train.shape), len(terms) + 1) + (self.intercept == "penalised")
-        x = design(train.x, scaling, terms, dtype, (train.capacity, columns))
+        x = design(train.x, scaling, terms, dtype, shared_shape(train.capacity, columns))
         used = [*range(len(terms)), -1]
         if self.intercept == "penalised":  # Only the last column escapes the penalty, so the ones move left.
             x[:, -2], used[-1] = 1, -2

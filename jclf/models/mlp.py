@@ -13,6 +13,7 @@ import optax
 from jaxtyping import PRNGKeyArray, PyTree
 
 from jclf.core import activations, layers
+from jclf.core.devices import shared_shape
 from jclf.core.layers import Layer, Layers
 from jclf.core.learners import OptaxSolver
 from jclf.core.losses import output_count
@@ -150,8 +151,8 @@ class MLP(Trainable):
     @classmethod
     def setup(cls, bundle: Sequence[Self], job: Job, keys: PRNGKeyArray) -> Setup:
         network, train = bundle[0], job.train
-        batches = network.batches(job, (train.capacity, train.width))
-        starts = [[each.initial_layers(key, train) for each in bundle] for key in keys]
+        batches = network.batches(job, shared_shape(train.capacity, train.width))
+        starts = [[each.initial_layers(key, train, batches.x.shape[1]) for each in bundle] for key in keys]
         if len(bundle) > 1 or mlp_packing.pays_alone(network, job, batches):
             return mlp_packing.packed_setup(bundle, starts, job, batches)
 
@@ -165,12 +166,12 @@ class MLP(Trainable):
     def module(self, outputs: int) -> Layers:
         return Layers(self.widths, outputs, self.activation_function.value, self.dropout)
 
-    def initial_layers(self, key: PRNGKeyArray, train: Examples) -> list[Layer]:
+    def initial_layers(self, key: PRNGKeyArray, train: Examples, width: int) -> list[Layer]:
         """The starting weights with rows of zeros for the columns that are padding."""
         features, shape = train.x.shape[1], train.shape
         sizes, gain = (features, *self.widths, self._outputs(shape)), 4 if self.activation == "logistic" else 1
         (kernel, bias), *later = layers.initial_layers(key, sizes, self.init_range, gain)
-        return [Layer(np.pad(kernel, ((0, train.width - features), (0, 0))), bias), *later]
+        return [Layer(np.pad(kernel, ((0, width - features), (0, 0))), bias), *later]
 
     def _outputs(self, shape: Shape) -> int:
         """A user's loss gets a logit for each class, even for two, as Optax's losses expect."""

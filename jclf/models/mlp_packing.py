@@ -98,8 +98,10 @@ def working_bytes(bundle: Sequence[Any], shape: Shape) -> int:
     """Roughly: the solver's copies of the packed weights, and the layers' values for every row."""
     widest = np.max([network.sizes(shape)[1:] for network in bundle], axis=0)
     network, values = bundle[0].resolved(shape), shape.rows * len(bundle) * int(widest.sum())
-    copies = 60 if network.solver == "lbfgs" else 12
-    return 4 * (copies * _packed_weights(bundle, shape) + (2 if network.batch_size else 4) * values)
+    weights = 12 * _packed_weights(bundle, shape)
+    if network.solver == "lbfgs":  # Its history gives every network as much room as the largest.
+        weights += 60 * len(bundle) * int(max(each.complexity(shape) for each in bundle))
+    return 4 * (weights + (2 if network.batch_size else 4) * values)
 
 
 def pays_alone(network: Any, job: Job, batches: Batches) -> bool:

@@ -25,7 +25,7 @@ KINDS = {
 def search(points, queries, k, stretch, power, direct_work=0):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(module, "DIRECT_WORK", direct_work)
-        return module.search(points, queries, k, stretch, power, local_mesh(), lambda _: None)
+        return module.search(module.Index(points, stretch, power), queries, k, local_mesh(), lambda _: None)
 
 
 def brute_force(points, queries, k, stretch, power):

@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,3 +146,13 @@ def test_the_posts_figures_on_its_authors_files(real_data):
     assert np.mean(model.predict(test) == test.classes[test.y]) == pytest.approx(0.957, abs=0.005)
     train, test = split("PlasticMetal_samples.xlsx", "Type of Material")
     assert round(np.mean(jclf.fit(train, jclf.Logistic(l2=0)).predict(test) == test.classes[test.y]), 3) == 0.934
+
+
+def test_a_model_builds_its_index_once_and_frees_it(iris, monkeypatch):
+    built, index = [], knn.Index
+    monkeypatch.setattr(knn, "Index", lambda *parts: built.append(weakref.ref(new := index(*parts))) or new)
+    model = jclf.fit(iris, jclf.KNN(3))
+    np.testing.assert_array_equal([model.predict(row)[0] for row in iris.x[::30]], model.predict(iris.x[::30]))
+    assert len(built) == 1
+    del model
+    assert built[0]() is None
