@@ -36,7 +36,7 @@ def write_page(folder: Path) -> None:
             ratios, tops = own.ratio.reindex(ours.index), places + index * height
             ax.barh(tops, ratios, height, align="edge", label=name)
             for top, ratio in zip(tops, ratios, strict=True):
-                ax.text(1.05 * ratio, top + height / 2, f"{ratio:.2g}", va="center", fontsize=8)
+                ax.text(1.05 * ratio, top + height / 2, _rounded(ratio), va="center", fontsize=8)
         ax.vlines(ours.target, places - 0.05, places + 0.85, color="black", label="target")
         ax.set(
             xscale="log",
@@ -66,10 +66,14 @@ def _write_headlines(verdicts: pd.DataFrame) -> None:
     readme = PUBLISHED.parent / "README.md"
     shown = verdicts[verdicts.index.str.contains("MNIST|own module|k = 1|digits")]
     table = to_markdown(
-        pd.DataFrame({"Times faster": shown.ratio.map("{:.2g}".format), "Than": shown.contender}).rename_axis("Work")
+        pd.DataFrame({"Times faster": shown.ratio.map(_rounded), "Than": shown.contender}).rename_axis("Work")
     )
     text = re.sub(r"\| Work \| Times faster .*\n(\|.*\n)+", lambda _: table, readme.read_text("utf-8"))
     readme.write_text(text, "utf-8")
+
+
+def _rounded(ratio: float) -> str:
+    return f"{ratio:.0f}" if ratio >= 10 else f"{ratio:.1f}"
 
 
 def _against_fastest(records: pd.DataFrame) -> pd.DataFrame:

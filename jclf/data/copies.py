@@ -122,8 +122,8 @@ def near_copies(schema: Schema, x: Num[np.ndarray, "rows columns"], y: Codes) ->
     points = sketch(encode(fit_encoding(schema, x), x), scaled=not schema.image_shape)
     tree = KDTree(points)
 
-    def closeness(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        distances, found = tree.query(points[rows], neighbours + 1, workers=-1)
+    def closeness(rows: np.ndarray, slack: float = 0) -> tuple[np.ndarray, np.ndarray]:
+        distances, found = tree.query(points[rows], neighbours + 1, eps=slack, workers=-1)
         return distances[:, 1:] / np.maximum(distances[:, -1:], 1e-300), found[:, 1:]
 
     sample = np.random.default_rng(0).permutation(len(x))[:SAMPLED_ROWS]
@@ -132,6 +132,7 @@ def near_copies(schema: Schema, x: Num[np.ndarray, "rows columns"], y: Codes) ->
         close, beyond = np.count_nonzero(ratios < limit), np.count_nonzero((limit <= ratios) & (ratios < 2 * limit))
         heaped = close > 3 * beyond and np.count_nonzero(ratios[:, 0] < limit) >= max(10, len(sample) / 25)
         if heaped and np.mean((y[found] == y[sample, None])[ratios < limit]) > 0.9:
-            ratios, found = closeness(np.arange(len(x)))
+            # On many rows an exact search takes minutes. This one still finds all within a third of the furthest.
+            ratios, found = closeness(np.arange(len(x)), slack=2 if len(x) > 20_000 else 0)
             return linked(len(x), np.nonzero(ratios < limit)[0], found[ratios < limit])
     return None
