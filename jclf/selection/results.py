@@ -104,7 +104,7 @@ class Results:
                     rows.append(where | scores[key] | {"kind": candidate.kind})
         runs = pd.DataFrame(rows).rename(columns={"epochs": "epochs_run"})
         settings = views.settings_table({label: c.resolved(shape) for c, label in self.labels.items()})
-        return runs.join(settings, on="model", rsuffix="_setting")
+        return runs.join(settings.rename(columns={name: f"{name}_setting" for name in runs}), on="model")
 
     @property
     def full_runs(self) -> pd.DataFrame:
