@@ -11,6 +11,7 @@ from hypothesis import settings
 from sklearn.datasets import load_iris
 
 import jclf
+from jclf.engine import jobs
 
 settings.register_profile("jclf", derandomize=True, deadline=None, database=None)
 settings.load_profile("jclf")
@@ -60,6 +61,14 @@ def rscript(require):
         return np.array(done.stdout.split(), float)
 
     return run
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The keys of the runs that are trained, as opposed to read back."""
+    keys, record = [], jobs._record
+    monkeypatch.setattr(jobs, "_record", lambda key, *rest: keys.append(key) or record(key, *rest))
+    return keys
 
 
 @pytest.fixture

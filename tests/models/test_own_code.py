@@ -25,7 +25,6 @@ import jclf
 from jclf import report
 from jclf.core import Activation, distances, layers, losses, training
 from jclf.core.shuffle import shuffled
-from jclf.engine import jobs
 from jclf.models.identity import fingerprint
 
 
@@ -54,13 +53,6 @@ def focal(logits, labels):
 
 def clipped(top):
     return lambda z: jnp.clip(z, 0, top)
-
-
-@pytest.fixture
-def trained(monkeypatch):
-    keys, record = [], jobs._record
-    monkeypatch.setattr(jobs, "_record", lambda key, *rest: keys.append(key) or record(key, *rest))
-    return keys
 
 
 def test_a_network_is_a_python_loop_over_flax_optax_and_the_users_loss(iris):

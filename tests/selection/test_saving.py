@@ -136,14 +136,6 @@ def test_a_mangled_model_is_refused_or_unharmed(table, tmp_path_factory, positio
         )
 
 
-@pytest.fixture
-def trained(monkeypatch):
-    """The keys of the runs that are trained, as opposed to read back."""
-    keys, record = [], jobs._record
-    monkeypatch.setattr(jobs, "_record", lambda key, *rest: keys.append(key) or record(key, *rest))
-    return keys
-
-
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != "lock"}
 
