@@ -278,6 +278,15 @@ class Results:
         if (decision := self._decision(model)) is None:
             raise InputError("A threshold needs a sweep with a recall to aim for, such as recall=0.9.")
         candidate = self.candidate(model)
+        if candidate not in self._operating_points:  # A report asks several times, and each takes a bootstrap.
+            self._operating_points[candidate] = self._rates_at(decision, candidate)
+        return self._operating_points[candidate]
+
+    @cached_property
+    def _operating_points(self) -> dict[Candidate, OperatingPoint]:
+        return {}
+
+    def _rates_at(self, decision: Decision, candidate: Candidate) -> OperatingPoint:
         board = (self.final if candidate in self.final.candidates else self).board
         index = board.plan.candidates.index(candidate)
         if board.on_test:
