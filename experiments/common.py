@@ -27,7 +27,15 @@ TablesOnly = Annotated[
 
 ACTIVATIONS = ("logistic", "arctan")
 PAPER = jclf.MLP(
-    solver="gd", learning_rate=0.001, epochs=100_000, l2=0, reduction="sum", init_range=0.5, scale="none", patience=None
+    solver="gd",
+    learning_rate=0.001,
+    epochs=100_000,
+    l2=0,
+    reduction="sum",
+    init_range=0.5,
+    scale="none",
+    patience=None,
+    precision="float32",
 )
 """The paper's training, taken literally, on pixels divided by 255."""
 

@@ -69,9 +69,9 @@ def draw(folder: Path, sweeps: dict[str, jclf.Results]) -> None:
     for task, (numbers, hidden) in FIGURES.items():
         common.draw_predictions(sweeps[task], hidden, folder / f"figure-{numbers}-{task}.png")
     with common.figure(folder / "hidden-size.png", (12, 3.8), columns=3, sharey=True) as axes:
+        axes[0].set_ylim(0, 1.1)
         for ax, task in zip(axes, list(SIZES)[1:], strict=True):
             common.draw_errors(sweeps[task], task, ax)
-        axes[0].set_ylim(0, 1.1)
     with common.figure(folder / "weights-pose.png", (9, 3.6), rows=2) as axes:
         pose = sweeps["pose"]
         common.draw_weights(pose.data.subset(pose.splits[0].train), common.network(pose, 6, "logistic"), axes)

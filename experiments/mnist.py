@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import numpy as np
+import pandas as pd
 import typer
 
 import jclf
@@ -71,10 +72,11 @@ def train(
         count = seeds or (2 if quick else reading.seeds)
         sweeps[name] = jclf.sweep(data, networks + baselines, seeds=count, out=folder / "store")
 
+    confusions = pd.concat(common.confusion_records(results).assign(reading=name) for name, results in sweeps.items())
     common.save_records(
         folder,
         runs=[results.runs.assign(reading=name, data=data.name) for name, results in sweeps.items()],
-        confusions=[common.confusion_records(results).assign(reading=name) for name, results in sweeps.items()],
+        confusions=[confusions[(confusions.reading == "minibatch") | (confusions.hidden == 3)]],  # all that is read
         comparisons=[common.comparison_records(results).assign(reading=name) for name, results in sweeps.items()],
     )
     with common.figure(folder / "hidden-size.png", (10, 3.8), columns=2, sharey=True) as axes:

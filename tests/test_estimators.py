@@ -196,3 +196,11 @@ def test_the_networks_settings_from_tutorials(iris, settings):
 def test_other_values_are_refused_by_name(iris, name, setting):
     with pytest.raises(ValueError, match=f"{setting}=False, not True"):
         getattr(estimators, name)(**{setting: True}).fit(iris.x, iris.y)
+
+
+def test_the_perceptron_stops_when_its_mistakes_stall_unless_tol_is_none():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(6_000, 4)), rng.integers(2, size=6_000)
+    assert 5 < estimators.Perceptron().fit(x, y).n_iter_ < 40
+    with pytest.warns(match="had not converged after 100"):
+        estimators.Perceptron(tol=None).fit(x, y)

@@ -100,3 +100,10 @@ def test_the_textbook_study_gives_the_same_errors_with_either_gradient(capsys):
     assert by_autodiff == pytest.approx(by_hand, abs=0.002)
     assert by_hand < 0.06
     assert gap < 1e-6
+
+
+def test_the_device_check_compares_two_processes(monkeypatch, process_env):
+    monkeypatch.setenv("PYTHONPATH", process_env["PYTHONPATH"])
+    row = import_module("experiments.devices").compare("Minibatch networks in float32", quick=True)
+    assert row["agrees"] == "yes"
+    assert row["largest gap"] > 0  # The two paths sum in different orders.

@@ -6,10 +6,11 @@ from typing import Annotated
 import pandas as pd
 import typer
 
-from experiments.benchmarks import command, logistic, neighbours, networks, own_modules, small
+from experiments.benchmarks import census, command, logistic, neighbours, networks, own_modules, small
 from experiments.benchmarks.running import compare, describe_run, grow, show
 
-WORKS = networks.WORKS | own_modules.WORKS | neighbours.WORKS | logistic.WORKS | command.WORKS | small.WORKS
+GROUPS = (networks, census, own_modules, neighbours, logistic, command, small)
+WORKS = {name: work for group in GROUPS for name, work in group.WORKS.items()}
 
 
 def main(

@@ -12,18 +12,18 @@ from pathlib import Path
 import numpy as np
 
 import jclf
-from experiments.benchmarks.harness import Call, Timed, Work
+from experiments.benchmarks.harness import FLOAT32, Call, Timed, Work
 from experiments.benchmarks.inputs import mnist_floats
 
 SIZES, SEEDS, EPOCHS = (3, 6, 10, 13, 15, 20), 6, 5
 SHARED = {"solver": "adam", "batch_size": 200}
 
 
-def grid_jclf() -> Call:
+def grid_jclf(precision: str | None = None) -> Call:
     data, sweep = jclf.load("mnist"), jclf.sweep
     # l2 is scikit-learn's default alpha of 1e-4 on each of 300 batches.
     base = jclf.MLP(solver="adam", batch_size=200, learning_rate=0.003, epochs=EPOCHS, l2=0.03, scale="none")
-    networks = jclf.grid(base, hidden=SIZES, activation=["logistic", "arctan"])
+    networks = jclf.grid(base, hidden=SIZES, activation=["logistic", "arctan"], precision=precision)
     options: dict = {"seeds": SEEDS, "score_train": False, "progress": False}  # the peer scores only the test rows
     return lambda: sweep(data, networks, **options).error_table()["logistic"].to_numpy()
 
@@ -49,11 +49,11 @@ def errors_agree(ours: np.ndarray, theirs: np.ndarray) -> tuple[bool, str]:
     return gap <= 0.01, f"errors within {gap:.4f}"
 
 
-def single(module: str) -> Call:
+def single(module: str, **settings: str) -> Call:
     x, y, test_x, test_y = mnist_floats()
     same = {"scale": "none"} if module.startswith("jclf") else {}
     network = import_module(module).MLPClassifier(
-        learning_rate_init=0.001, max_iter=10, random_state=0, **SHARED, **same
+        learning_rate_init=0.001, max_iter=10, random_state=0, **SHARED, **same, **settings
     )
     warnings.simplefilter("ignore")
     return lambda: np.array([1 - network.fit(x, y).score(test_x, test_y)])
@@ -166,7 +166,7 @@ def faces_plain() -> Call:
 WORKS = {
     "grid": Work(
         "72 MNIST networks",
-        {"jclf": grid_jclf, "scikit-learn": grid_sklearn},
+        {"jclf": grid_jclf, FLOAT32: partial(grid_jclf, "float32"), "scikit-learn": grid_sklearn},
         lambda ours, theirs: errors_agree(ours[2:], theirs[2:]),  # from 10 units; smaller ones vary by seed
         target=12,
         first_call_target=7,
@@ -174,7 +174,11 @@ WORKS = {
     ),
     "single": Work(
         "One 100-unit MLPClassifier on MNIST",
-        {"jclf": partial(single, "jclf.estimators"), "scikit-learn": partial(single, "sklearn.neural_network")},
+        {
+            "jclf": partial(single, "jclf.estimators"),
+            FLOAT32: partial(single, "jclf.estimators", precision="float32"),
+            "scikit-learn": partial(single, "sklearn.neural_network"),
+        },
         errors_agree,
         target=2.5,
         flops=4 * 784 * 100 * 60_000 * 10,

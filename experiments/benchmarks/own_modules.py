@@ -1,5 +1,6 @@
 """`jclf.Network` against the loop that a JAX user would write by hand for the same Flax module."""
 
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -8,7 +9,7 @@ import numpy as np
 import optax
 
 import jclf
-from experiments.benchmarks.harness import Call, Work
+from experiments.benchmarks.harness import FLOAT32, Call, Work
 from experiments.benchmarks.networks import errors_agree
 
 SIZES, SEEDS, EPOCHS, BATCH, ROWS = (8, 12, 16, 24, 32, 48), 10, 5, 100, 20_000
@@ -27,10 +28,12 @@ def _data() -> jclf.Dataset:
     return data.subset(slice(ROWS)).replace(test=data.test)
 
 
-def with_jclf() -> Call:
+def with_jclf(precision: str | None = None) -> Call:
     data, sweep = _data(), jclf.sweep
     networks = jclf.grid(
-        jclf.Network(Small(1), optax.adam(3e-3), epochs=EPOCHS, batch_size=BATCH, scale="none"), units=SIZES
+        jclf.Network(Small(1), optax.adam(3e-3), epochs=EPOCHS, batch_size=BATCH, scale="none"),
+        units=SIZES,
+        precision=precision,
     )
     options: dict = {"seeds": SEEDS, "score_train": False, "progress": False}
     return lambda: sweep(data, networks, **options).runs.groupby("units").error.mean().to_numpy()
@@ -65,7 +68,7 @@ def by_hand() -> Call:
 WORKS = {
     "flax": Work(
         "60 networks of your own module",
-        {"jclf": with_jclf, "hand-written Flax loop": by_hand},
+        {"jclf": with_jclf, FLOAT32: partial(with_jclf, "float32"), "hand-written Flax loop": by_hand},
         errors_agree,
         target=1.5,
         flops=4 * 784 * sum(SIZES) * ROWS * EPOCHS * SEEDS,

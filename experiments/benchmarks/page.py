@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import FormatStrFormatter
 
-from experiments.benchmarks.harness import LONG_CALL
+from experiments.benchmarks.harness import FLOAT32, LONG_CALL
 from experiments.benchmarks.running import with_ratios
 from experiments.common import PUBLISHED, figure
 from jclf.report import to_markdown
@@ -17,8 +17,10 @@ cores, and they take turns. R's nnet can use only one. Settings that hold OpenBL
 the kernels in use are listed. "First" is the first call, with any compiling; "later" is the
 median of the calls after it. A peer that takes over {LONG_CALL} s is called once. Memory is the peak of the largest
 single process, data included, so it understates a peer with two workers. "Of peak" is the work's main matrix products
-as a share of the float32 peak that JAX reached in that run; int8 products can pass 100%. scikit-learn has no arctan, so
-it runs tanh. Times on a shared machine are noisy: only ratios within one run carry over."""
+as a share of the float32 peak that JAX reached in that run; bfloat16 and int8 products can pass 100%. Networks
+train at the default [precision](../../docs/methods.md#precision) unless marked, and their peers in float32.
+scikit-learn has no arctan, so it runs tanh. Times on a shared machine are noisy: only
+ratios within one run carry over."""
 
 
 def write_page(folder: Path) -> None:
@@ -26,9 +28,11 @@ def write_page(folder: Path) -> None:
     runs = {f"JAX {path.stem[4:]}": with_ratios(pd.read_csv(path)) for path in reversed(paths)}
     verdicts = {name: _against_fastest(records) for name, records in runs.items()}
     newest, ours = next(iter(verdicts.items()))
-    targets = pd.DataFrame({"target": ours.target.map("{:g}".format), "fastest peer": ours.contender})
+    targets = pd.DataFrame(
+        {"target": ours.target.map("{:g}".format, na_action="ignore"), "fastest peer": ours.contender}
+    )
     for name, own in verdicts.items():
-        targets[name] = own.ratio.map("{:.2f}".format) + np.where(own.ratio >= own.target, "", " (missed)")
+        targets[name] = own.ratio.map("{:.2f}".format) + np.where(own.ratio < own.target, " (missed)", "")
 
     with figure(folder / "ratios.png", (10, 0.42 * len(ours) + 1.2)) as ax:
         places, height = np.arange(len(ours)), 0.8 / len(verdicts)
@@ -56,6 +60,9 @@ def write_page(folder: Path) -> None:
             f"## {name}\n\n{run.hardware}. Peak {run.peak_gflops:.0f} GFLOP/s. {run.versions}.\n",
             _details(records),
         ]
+    if (folder / "memory.csv").exists():
+        memory = to_markdown(pd.read_csv(folder / "memory.csv", index_col="work"))
+        parts += ["## Memory\n\nFrom `python -m experiments.benchmarks.memory`, by the process's peak.\n", memory]
     (folder / "README.md").write_text("\n".join(parts), "utf-8")
     if folder.resolve() == PUBLISHED / "benchmarks":
         _write_headlines(ours)
@@ -64,7 +71,7 @@ def write_page(folder: Path) -> None:
 def _write_headlines(verdicts: pd.DataFrame) -> None:
     """The table under Speed in the project's README."""
     readme = PUBLISHED.parent / "README.md"
-    shown = verdicts[verdicts.index.str.contains("MNIST|own module|k = 1|digits")]
+    shown = verdicts[verdicts.index.str.contains("MNIST|census|own module|one query|k = 1|digits")]
     table = to_markdown(
         pd.DataFrame({"Times faster": shown.ratio.map(_rounded), "Than": shown.contender}).rename_axis("Work")
     )
@@ -78,12 +85,15 @@ def _rounded(ratio: float) -> str:
 
 def _against_fastest(records: pd.DataFrame) -> pd.DataFrame:
     """A row for each target: the ratio to the peer against which jclf does worst."""
-    peers, rows = records.dropna(subset="ratio"), []
+    peers, rows = records[records.contender != FLOAT32].dropna(subset="ratio"), []
+    in_float32 = records[records.contender == FLOAT32].set_index("work").later_s
     for work, own in peers.groupby("work", sort=False):
         fastest = own.loc[own.ratio.idxmin()]
         rows.append((work, fastest.contender, fastest.target, fastest.ratio))
         if pd.notna(fastest.first_target):
             rows.append((f"{work}, first call", fastest.contender, fastest.first_target, fastest.first_ratio))
+        if work in in_float32:
+            rows.append((f"{work}, in float32", fastest.contender, np.nan, fastest.later_s / in_float32[work]))
     return pd.DataFrame(rows, columns=["work", "contender", "target", "ratio"]).set_index("work")
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -65,6 +66,8 @@ def start_jax(hosts: str | None) -> None:
             jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
+    if hosts:  # JAX would take SIGTERM as notice to save a checkpoint, and go on. Runs are saved as they finish.
+        jax.config.update("jax_enable_preemption_service", False)
     if hosts == "slurm":
         if "SLURM_JOB_ID" not in os.environ:
             raise InputError("--hosts slurm works only under srun, and SLURM_JOB_ID is not set.")
@@ -74,6 +77,17 @@ def start_jax(hosts: str | None) -> None:
         if not job or int(job[3]) >= int(job[2]):
             raise InputError(f"--hosts takes 'slurm', or ADDRESS:PORT,HOSTS,THIS_HOST counting from 0, not {hosts!r}.")
         # Left to itself, JAX would listen on every interface and ask cloud services where it is running.
+        listen_on = _listening_address(job[1]) if int(job[3]) == 0 else job[1]
         jax.distributed.initialize(
-            job[1], int(job[2]), int(job[3]), coordinator_bind_address=job[1], cluster_detection_method="deactivate"
+            job[1], int(job[2]), int(job[3]), coordinator_bind_address=listen_on, cluster_detection_method="deactivate"
         )
+
+
+def _listening_address(address: str) -> str:
+    """Debian maps a host's own name to 127.0.1.1, where no other host could reach it."""
+    name, _, port = address.rpartition(":")
+    with suppress(OSError):
+        if name != "127.0.1.1" and socket.gethostbyname(name) == "127.0.1.1":
+            note(f"Here {name} means 127.0.1.1, so jclf listens on every interface. To pick one, give its address.")
+            return f"[::]:{port}"
+    return address

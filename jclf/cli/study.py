@@ -80,6 +80,7 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
             out=store,
         )
         winner = results.best.candidate  # with a test set this trains more, so every host takes part
+        hosts.part()
         if not store:
             return
         with warnings.catch_warnings(record=True) as caught:

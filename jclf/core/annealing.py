@@ -6,13 +6,16 @@ It follows RealMLP (Holzmüller, Grinsztajn and Steinwart, "Better by default", 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, PyTree
 
+from jclf.core.layers import draw
 from jclf.core.learners import Learner
 from jclf.core.losses import Labels, Logits
 from jclf.core.shuffle import coin_flips
@@ -43,17 +46,27 @@ def unsmoothed(logits: Logits, smoothing: float) -> Logits:
     return jnp.log(jnp.maximum(p - smoothing / logits.shape[1], p / 20) + 1e-30)
 
 
+def normal(sd: float) -> Callable:
+    """Like Flax's initialisers, these two are functions of a key and a shape. But they compile nothing for a shape."""
+    return lambda key, shape: sd * draw(jax.random.normal, key, shape)
+
+
+def constant(value: float) -> Callable:
+    return lambda key, shape: np.full(shape, value, np.float32)
+
+
 class ScaledDense(nn.Module):
     """x·W / √inputs + b. With the root outside the weights, one step size suits layers of any width."""
 
     units: int
-    start: Callable = nn.initializers.normal(1.0)
+    start: Callable = normal(1.0)
 
     @nn.compact
-    def __call__(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows units"]:
+    def __call__(self, x: Float[Array, "rows inputs"], scale: Array | None = None) -> Float[Array, "rows units"]:
+        """`scale` multiplies each input. Put on W instead of x, it saves the gradient one matrix product."""
         kernel = self.param("kernel", self.start, (x.shape[1], self.units))
         bias = self.param("bias", self.start, (1, self.units))
-        return jnp.matmul(x, kernel, precision="highest") / math.sqrt(x.shape[1]) + bias
+        return x @ (kernel if scale is None else scale.T * kernel) / math.sqrt(x.shape[1]) + bias
 
 
 class Periodic(nn.Module):
@@ -65,11 +78,11 @@ class Periodic(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "rows numbers"]) -> Float[Array, "rows embedded"]:
         numbers = x.shape[1]
-        frequencies = self.param("frequencies", nn.initializers.normal(0.1), (numbers, self.waves, 1))
-        phases = self.param("phases", nn.initializers.uniform(1.0), (numbers, self.waves, 1))
-        mixing = self.param("mixing", nn.initializers.normal(self.waves**-0.5), (numbers, self.outputs, self.waves))
+        frequencies = self.param("frequencies", normal(0.1), (numbers, self.waves, 1))
+        phases = self.param("phases", partial(draw, jax.random.uniform), (numbers, self.waves, 1))
+        mixing = self.param("mixing", normal(self.waves**-0.5), (numbers, self.outputs, self.waves))
         waves = _cos_of_turns(frequencies * x.T[:, None, :] + phases)
-        return jnp.matmul(mixing, waves, precision="highest").reshape(-1, len(x)).T
+        return (mixing @ waves).reshape(-1, len(x)).T
 
 
 def _cos_of_turns(turns: Array) -> Array:
@@ -93,12 +106,12 @@ class AnnealedLayers(nn.Module):
     def __call__(self, x: Float[Array, "rows features"], train: bool = False) -> Float[Array, "rows outputs"]:
         if self.embedded:
             x = jnp.concatenate([x, Periodic()(x[:, : self.embedded])], axis=1)
-        x = x * self.param("scale", nn.initializers.ones, (1, x.shape[1]))
+        scale: Array | None = self.param("scale", constant(1), (1, x.shape[1]))
         for units in self.hidden:
-            x = self.activation(ScaledDense(units)(x))
+            x, scale = self.activation(ScaledDense(units)(x, scale)), None
             if train and self.dropout:
                 x = jnp.where(coin_flips(self.make_rng("dropout"), self.dropout, x.shape), 0, x / (1 - self.dropout))
-        logits = ScaledDense(self.outputs, nn.initializers.zeros)(x)
+        logits = ScaledDense(self.outputs, constant(0))(x, scale)
         return logits if train or not self.smoothing else unsmoothed(logits, self.smoothing)
 
 

@@ -4,7 +4,8 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial, wraps
+from functools import cache, partial, wraps
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -16,8 +17,8 @@ from numpy.typing import DTypeLike
 
 AXIS = "seeds"
 BLOCK_ROWS = 512
-SEEDS_PER_DEVICE = 32
-"""With a bundle of at most 400 MB for each, this keeps a wide vmap within an accelerator's memory."""
+HOST_BYTES = 1_000_000_000
+"""What one job may assume of a device that does not say how much memory it has free, such as a CPU."""
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -34,9 +35,35 @@ def first_device(mesh: Mesh) -> Mesh:
     return Mesh(mesh.devices[:1], (AXIS,))
 
 
-def prefers_wide_vmap() -> bool:
-    """On a CPU a `vmap` over seeds becomes a slow batched product. Except for tiny steps, a seed per core is faster."""
-    return jax.default_backend() != "cpu"
+def host_mesh() -> Mesh:
+    return Mesh(np.array(jax.local_devices(backend="cpu")[:1]), (AXIS,))
+
+
+def on_accelerator() -> bool:
+    """An accelerator wants one wide `vmap` and loops of fixed length. A CPU is faster with a seed for each core.
+
+    JCLF_ACCELERATOR_PATH=1 takes the accelerator's way on a CPU, to check it.
+    """
+    return jax.default_backend() != "cpu" or os.environ.get("JCLF_ACCELERATOR_PATH") == "1"
+
+
+def free_bytes(mesh: Mesh) -> int:
+    """On the device of the mesh that has the least."""
+    reports = [device.memory_stats() or {} for device in mesh.devices]
+    return min(r["bytes_limit"] - r["bytes_in_use"] if "bytes_limit" in r else HOST_BYTES for r in reports)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """XLA's errors have no classes of their own, and JAX turns some of them into ValueError."""
+    return isinstance(error, MemoryError) or str(error).startswith("RESOURCE_EXHAUSTED")
+
+
+@cache
+def has_fast_bfloat16() -> bool:
+    device, flags = jax.local_devices()[0], Path("/proc/cpuinfo")
+    if device.platform == "cpu":
+        return flags.exists() and "avx512_bf16" in flags.read_text()
+    return not str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))  # NVIDIA before Ampere
 
 
 def worker_meshes(seeds: int) -> list[Mesh]:
@@ -44,7 +71,7 @@ def worker_meshes(seeds: int) -> list[Mesh]:
     devices = jax.local_device_count()
     size = max(size for size in range(1, min(seeds, devices) + 1) if devices % size == 0)
     meshes = [local_mesh(start, start + size) for start in range(0, devices, size)]
-    return meshes if prefers_wide_vmap() else meshes * max(1, cores() // devices)
+    return meshes if on_accelerator() else meshes * max(1, cores() // devices)
 
 
 def rounded_up(size: int, steps: int = 4) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from numpy.typing import DTypeLike
 
 BLOCK = 1 << 13
 
@@ -31,9 +33,9 @@ class Layers(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "rows features"], train: bool = False) -> Float[Array, "rows outputs"]:
         for units in self.hidden:
-            x = self.activation(nn.Dense(units, precision="highest")(x))
+            x = self.activation(nn.Dense(units)(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        return nn.Dense(self.outputs, precision="highest")(x)
+        return nn.Dense(self.outputs)(x)
 
 
 class Layer(NamedTuple):
@@ -64,7 +66,7 @@ def initial_layers(
     (5, 4, 3)
     """
     counts = [(inputs + 1) * units for inputs, units in pairwise(sizes)]
-    draws, layers = _uniform(key, sum(counts)), []
+    draws, layers = draw(uniform, key, (sum(counts),)), []
     for depth, (inputs, units) in enumerate(pairwise(sizes)):
         gain = inner_gain if 0 < depth < len(counts) - 1 else 1
         limit = gain * math.sqrt(6 / (inputs + units)) if init_range is None else init_range
@@ -74,15 +76,21 @@ def initial_layers(
     return layers
 
 
-def _uniform(key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
-    """Values on −1..1, drawn in blocks of one size.
+def uniform(key: PRNGKeyArray, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    return jax.random.uniform(key, shape, dtype, -1, 1)
+
+
+def draw(distribution: Callable[..., Array], key: PRNGKeyArray, shape: tuple[int, ...]) -> Float[Array, "*shape"]:
+    """Random values, drawn in blocks of one size.
 
     An array for each layer would compile a program for each shape, which takes longer than training a small network.
     """
-    blocks = [_block(key, index) for index in range(math.ceil(count / BLOCK))]
-    return jnp.concatenate(blocks) if isinstance(blocks[0], jax.core.Tracer) else np.concatenate(blocks)
+    count = math.prod(shape)
+    blocks = [_block(distribution, key, index) for index in range(math.ceil(count / BLOCK))]
+    joined = jnp.concatenate(blocks) if isinstance(blocks[0], jax.core.Tracer) else np.concatenate(blocks)
+    return joined[:count].reshape(shape)
 
 
-@jax.jit
-def _block(key: PRNGKeyArray, index: int) -> Float[Array, " block"]:
-    return jax.random.uniform(jax.random.fold_in(key, index), (BLOCK,), jnp.float32, -1, 1)
+@partial(jax.jit, static_argnums=0)
+def _block(distribution: Callable[..., Array], key: PRNGKeyArray, index: int) -> Float[Array, " block"]:
+    return distribution(jax.random.fold_in(key, index), (BLOCK,), jnp.float32)

@@ -15,6 +15,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Real
 
 from jclf.core import losses
+from jclf.core.devices import full_precision
 from jclf.core.losses import Batch
 from jclf.core.training import TrainState
 
@@ -23,6 +24,9 @@ STATIC = {"static": True}
 
 class Learner:
     """One model, or several networks side by side. Then its losses have a value for each."""
+
+    precision: str = "float32"
+    """Of the model's matrix products in `objective`, as `jax.default_matmul_precision` names it."""
 
     def objective(self, params: PyTree, model_state: PyTree, batch: Batch, key: PRNGKeyArray) -> tuple[Array, PyTree]:
         """What training minimises."""
@@ -51,15 +55,17 @@ class FlaxLearner(Learner):
     penalty: Float[Array, ""] | None
     byte_scaling: Float[Array, "2 features"] | None = None
     row_shape: tuple[int, ...] = field(default=(-1,), metadata=STATIC)
+    precision: str = field(default="float32", metadata=STATIC)
 
     def objective(self, params: PyTree, model_state: PyTree, batch: Batch, key: PRNGKeyArray) -> tuple[Array, PyTree]:
-        logits, model_state = self.module.apply(
-            {"params": params, **model_state},
-            self._inputs(batch.x),
-            rngs={"dropout": key},
-            mutable=list(model_state),
-            **mode_arguments(self.module, training=True),
-        )
+        with jax.default_matmul_precision(self.precision):
+            logits, model_state = self.module.apply(
+                {"params": params, **model_state},
+                self._inputs(batch.x),
+                rngs={"dropout": key},
+                mutable=list(model_state),
+                **mode_arguments(self.module, training=True),
+            )
         loss = batch.weights @ self._row_losses(logits, batch)
         if self.penalty is not None:
             loss += self.penalty * losses.l2_penalty(_kernels(params))
@@ -71,6 +77,7 @@ class FlaxLearner(Learner):
             self.loss, logits.reshape(len(batch.y), -1)
         ).T
 
+    @full_precision
     def logits(self, variables: PyTree, x: Array) -> Array:
         return self.module.apply(variables, self._inputs(x), **mode_arguments(self.module, training=False))
 

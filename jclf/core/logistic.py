@@ -38,11 +38,13 @@ def hessian(p: Coefficients, batch: Batch, penalty: Array) -> Float[Array, "size
     """Xᵀ diag(σₐ(1[a = b] − σ_b)) X / n for each pair of outputs a, b, in the order of `p.ravel()`."""
     terms, outputs = p.shape
     shares = output(batch.x @ p)
+    ridge = jnp.diag(penalty * jnp.ones_like(p).at[-1].set(0).ravel())
+    if outputs == 1:
+        return batch.x.T @ (batch.weights[:, None] * shares * (1 - shares) * batch.x) + ridge
     spread = (batch.x[:, :, None] * shares[:, None, :]).reshape(-1, p.size)
     weighted = batch.weights[:, None] * spread
     same_output = (batch.x.T @ weighted).reshape(terms, 1, terms, outputs)
     same_output = same_output * jnp.eye(outputs, dtype=p.dtype)[None, :, None, :]
-    ridge = jnp.diag(penalty * jnp.ones_like(p).at[-1].set(0).ravel())
     return same_output.reshape(p.size, p.size) - spread.T @ weighted + ridge
 
 
@@ -83,7 +85,7 @@ def newton(start: Coefficients, batch: Batch, penalty: Array, steps: int) -> New
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Preconditioned(Learner):
-    """Logistic regression for the training loop, in coordinates θ, where P = basis · θ.
+    """Logistic regression for the training loop, in coordinates θ, where P = basis · θᵀ.
 
     A basis in which the Hessian is near the identity lets L-BFGS converge on unscaled or correlated columns.
     A vector stands for a diagonal basis; all ones give plain gradient descent on P.
@@ -92,13 +94,14 @@ class Preconditioned(Learner):
     basis: Float[Array, "terms terms"] | Float[Array, " terms"]
     penalty: Float[Array, ""]
 
-    def coefficients(self, theta: Coefficients) -> Coefficients:
-        return self.basis @ theta if self.basis.ndim == 2 else self.basis[:, None] * theta
+    def coefficients(self, theta: Float[Array, "outputs terms"]) -> Float[Array, "outputs terms"]:
+        return jnp.inner(theta, self.basis) if self.basis.ndim == 2 else theta * self.basis[None, :]
 
-    def objective(
-        self, params: Coefficients, model_state: PyTree, batch: Batch, key: PRNGKeyArray
-    ) -> tuple[Array, PyTree]:
-        return loss(self.coefficients(params), batch, self.penalty), model_state
+    def objective(self, params: Array, model_state: PyTree, batch: Batch, key: PRNGKeyArray) -> tuple[Array, PyTree]:
+        """`loss`, transposed: with the rows along the last axis, the product for the gradient is twice as fast."""
+        p = self.coefficients(params)
+        row_losses = cross_entropy(jnp.inner(p, batch.x), batch.y, axis=0)
+        return row_losses @ batch.weights + self.penalty * l2_penalty([p[:, :-1]]), model_state
 
 
 @jax.jit

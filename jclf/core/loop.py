@@ -3,11 +3,13 @@
 Networks, perceptrons and large logistic regressions all run through it.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,16 +17,17 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from jclf.core import training
-from jclf.core.convolutions import with_fast_convolutions
+from jclf.core import devices, kernels, training
 from jclf.core.devices import AXIS, full_precision, in_blocks, replicate, shard
 from jclf.core.learners import STATIC, Learner, Solver
 from jclf.core.losses import Batch
+from jclf.core.programs import program
 from jclf.core.stopping import RUNNING, Stopping, Watch
 from jclf.core.training import TrainState
 
 CURVE_POINTS = 1000
 """The most epochs between two pauses. Curves are collected at each pause, so the number of epochs is not a shape."""
+FULL_BATCH_STRIDE = 50
 
 
 @jax.tree_util.register_dataclass
@@ -43,6 +46,12 @@ class Problem:
     """If given, its loss decides when to stop and which epoch to keep."""
     held_out: Batch | None = None
     """If given, its error is recorded. It has no effect on training."""
+    steps: int | None = field(default=None, metadata=STATIC)
+    """The batches in an epoch, if that is to be fixed when compiling."""
+    stride: int = field(default=1, metadata=STATIC)
+    """Epochs between two checks of whether every network has stopped."""
+    has_folds: bool = field(default=False, metadata=STATIC)
+    """Whether this is several problems, with a leading axis of folds on every array."""
 
 
 class SeedState(NamedTuple):
@@ -78,9 +87,19 @@ def next_epoch(problem: Problem, seed: SeedState, epoch: Array) -> SeedState:
     learner, watch = problem.learner, seed.watch
     step: Callable = partial(training.train_step, learner.objective, problem.solver.optimizer(learner))
     if jax.default_backend() == "cpu" and learner.convolves(seed.state.params):
-        step = with_fast_convolutions(step)
+        step = kernels.with_fast_convolutions(step)
+    if learner.precision == "bfloat16" and devices.has_fast_bfloat16():
+        step = kernels.with_bfloat16_products(step)
     state, loss, first_loss = training.train_epoch(
-        step, seed.state, problem.data, seed.key, epoch, problem.batch_size, problem.rows, watch.best.shape
+        step,
+        seed.state,
+        problem.data,
+        seed.key,
+        epoch,
+        problem.batch_size,
+        problem.rows,
+        watch.best.shape,
+        problem.steps,
     )
     params, loss = problem.solver.answer(state, loss)
     variables = {"params": params, **state.model_state}
@@ -100,10 +119,11 @@ def next_epoch(problem: Problem, seed: SeedState, epoch: Array) -> SeedState:
 
 
 def next_epoch_for_seeds(problem: Problem, seeds: SeedState, epoch: Array) -> SeedState:
+    one_seed: Callable = jax.vmap(next_epoch, in_axes=(0, 0, None)) if problem.has_folds else next_epoch
     if len(seeds.key) > 1:
-        return jax.vmap(next_epoch, in_axes=(None, 0, None))(problem, seeds, epoch)
+        return jax.vmap(one_seed, in_axes=(None, 0, None))(problem, seeds, epoch)
     # Even a vmap over one seed makes the CPU compiler transpose a copy of every batch.
-    seed = next_epoch(problem, jax.tree.map(lambda leaf: leaf[0], seeds), epoch)
+    seed = one_seed(problem, jax.tree.map(lambda leaf: leaf[0], seeds), epoch)
     return jax.tree.map(lambda leaf: leaf[None], seed)
 
 
@@ -119,26 +139,47 @@ def _loss_and_error(learner: Learner, variables: PyTree, data: Batch | None, lik
     return losses @ data.weights, wrong.astype(like.dtype) @ data.weights
 
 
-@jax.jit
+@program()
 def start(problem: Problem, keys: PRNGKeyArray, variables: PyTree) -> SeedState:
-    return jax.vmap(before_training, in_axes=(None, 0, 0))(problem, keys, variables)
+    one_seed: Callable = jax.vmap(before_training, in_axes=(0, None, 0)) if problem.has_folds else before_training
+    return jax.vmap(one_seed, in_axes=(None, 0, 0))(problem, keys, variables)
 
 
-@partial(jax.jit, static_argnames="mesh", donate_argnames="seeds")
+def _threads(problem: Problem, seeds: SeedState, *_: Any) -> dict[str, bool]:
+    """Sharing a small network's update among cores is slower than doing it on one, as its weights change caches."""
+    params = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), seeds.state.params)
+    small = sum(leaf.size for leaf in jax.tree.leaves(params)) < 500_000 and not problem.learner.convolves(params)
+    return {"xla_cpu_multi_thread_eigen": not (small and problem.batch_size)}
+
+
+@program(hints=_threads, static_argnums=(4,), donate_argnums=(1,))
 @full_precision
 def advance(problem: Problem, seeds: SeedState, first: Array, last: Array, mesh: Mesh) -> SeedState:
     """Epochs `first` up to `last` for every seed. Each device loops over its own seeds, with no exchange."""
 
     def loop(problem: Problem, seeds: SeedState, first: Array, last: Array) -> SeedState:
-        return jax.lax.while_loop(
-            lambda carry: (carry[1] < last) & jnp.any(carry[0].watch.status == RUNNING),
-            lambda carry: (next_epoch_for_seeds(problem, *carry), carry[1] + 1),
-            (seeds, first),
-        )[0]
+        def unfinished(carry: tuple[SeedState, Array]) -> Array:
+            seeds, epoch = carry
+            return (epoch < last) & jnp.any(seeds.watch.status == RUNNING)
+
+        def one_epoch(_: int, carry: tuple[SeedState, Array]) -> tuple[SeedState, Array]:
+            seeds, epoch = carry
+            return next_epoch_for_seeds(problem, seeds, epoch), epoch + 1
+
+        one_stride = partial(jax.lax.fori_loop, 0, problem.stride, one_epoch, unroll=problem.stride == 1)
+        return jax.lax.while_loop(unfinished, one_stride, (seeds, first))[0]
 
     shared, split = PartitionSpec(), PartitionSpec(AXIS)
     sharded = jax.shard_map(loop, mesh=mesh, in_specs=(shared, split, shared, shared), out_specs=split, check_vma=False)
     return sharded(problem, seeds, first, last)
+
+
+def with_fixed_loops(problem: Problem, lengths: Sequence[int]) -> Problem:
+    """A GPU returns to the host on every pass of a loop whose length is traced, so its inner loops get fixed ones."""
+    if problem.batch_size:
+        return replace(problem, steps=math.ceil(problem.rows / problem.batch_size))
+    strides = range(1, FULL_BATCH_STRIDE + 1)
+    return replace(problem, stride=max(stride for stride in strides if math.gcd(*lengths) % stride == 0))
 
 
 def run(
@@ -158,15 +199,34 @@ def run(
     problem = replicate(problem, mesh)
     seeds = shard(start(problem, *shard((keys, variables), mesh)), mesh)
     done, epochs_at_once, running, curves = 0, 1, True, []
+    axis_of_epochs = 2 if problem.has_folds else 1
     for length in lengths:
         while running and done < length:
-            began, last = time.perf_counter(), min(done + epochs_at_once, length)
+            began, last = (
+                time.perf_counter(),
+                min(done + problem.stride * max(1, epochs_at_once // problem.stride), length),
+            )
             seeds = advance(problem, seeds, np.int32(done), np.int32(last), mesh)
-            curves.append(np.array(seeds.curves)[:, np.arange(done, last) % CURVE_POINTS])
+            curves.append(np.array(seeds.curves).take(np.arange(done, last) % CURVE_POINTS, axis_of_epochs))
             running = bool(np.any(np.array(seeds.watch.status) == RUNNING))
             epochs_per_second = int((last - done) / (time.perf_counter() - began))
-            done, epochs_at_once = last, max(1, min(30 * epochs_at_once, CURVE_POINTS, epochs_per_second))
+            done, epochs_at_once = last, min(30 * (last - done), CURVE_POINTS, epochs_per_second)
             tick(done / lengths[-1])
         # Copies, because the next call to `advance` reuses the memory of these arrays.
         kept, status, epochs = jax.tree.map(np.array, (seeds.kept, seeds.watch.status, seeds.watch.epochs))
-        yield Trained(kept, status, epochs, np.concatenate(curves, axis=1))
+        yield Trained(kept, status, epochs, np.concatenate(curves, axis_of_epochs))
+
+
+def run_folds(
+    problems: Sequence[Problem], keys: PRNGKeyArray, variables: Sequence[PyTree], *rest: Any
+) -> Iterator[list[Trained]]:
+    """`run` for problems of one outline. They share a `vmap` over folds, inside that over seeds."""
+    if len(problems) == 1:
+        return ([trained] for trained in run(problems[0], keys, variables[0], *rest))
+    problem = jax.tree.map(lambda *folds: jnp.stack(folds), *problems)
+    stacked = jax.tree.map(lambda *folds: np.stack(folds, axis=1), *variables)
+
+    def by_fold(trained: Trained) -> list[Trained]:
+        return [jax.tree.map(itemgetter(np.s_[:, fold]), trained) for fold in range(len(problems))]
+
+    return map(by_fold, run(replace(problem, has_folds=True), keys, stacked, *rest))

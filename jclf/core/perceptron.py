@@ -21,7 +21,7 @@ class Rosenblatt(Learner):
     """
 
     def objective(self, params: Layer, model_state: PyTree, batch: Batch, key: PRNGKeyArray) -> tuple[Array, PyTree]:
-        scores = batch.x @ params.kernel + params.bias[None, :]
+        scores = jnp.sum(batch.x[:, None, :] * params.kernel[None], axis=2) + params.bias[None, :]
         margins = (2 * targets(batch.y, scores) - 1) * scores
         mistakes = jnp.where(margins <= 0, batch.weights[:, None], 0)
         criterion = -jnp.sum(mistakes * margins)

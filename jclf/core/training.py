@@ -51,8 +51,12 @@ def train_epoch(
     batch_size: int | None,
     rows: int | Int[Array, ""],
     loss_shape: tuple[int, ...] = (),
+    steps: int | None = None,
 ) -> tuple[TrainState, Array, Array]:
-    """One pass over the first `rows` rows, in shuffled batches. Returns the state, the mean loss and the first loss."""
+    """One pass over the first `rows` rows, in shuffled batches. Returns the state, the mean loss and the first loss.
+
+    Where `rows` is traced, `steps` may still give the number of batches, so that the loop has a fixed length.
+    """
     epoch_key = jax.random.fold_in(key, epoch)
     if batch_size is None:
         state, loss = step(state, data, epoch_key)
@@ -72,7 +76,7 @@ def train_epoch(
         state, loss = step(state, Batch(x, y, weights), jax.random.fold_in(epoch_key, index))
         return state, total + loss, jnp.where(index == 0, loss, first)
 
-    zero, batches = jnp.zeros(loss_shape, data.weights.dtype), (rows + batch_size - 1) // batch_size
+    zero, batches = jnp.zeros(loss_shape, data.weights.dtype), steps or (rows + batch_size - 1) // batch_size
     state, total, first = jax.lax.fori_loop(0, batches, one_batch, (state, zero, zero))
     return state, total / batches_in_all, first
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -44,8 +45,14 @@ def read_array(x: Any, source: str) -> tuple[Num[np.ndarray, "rows columns"], Sc
             f"{source}: x[{row}, {column}] is {what}. Correct it"
             + (", or pass a DataFrame, whose missing values are imputed." if what == "NaN" else ".")
         )
-    columns = () if image_shape else tuple(Column(f"x{i}") for i in range(array.shape[1]))
+    columns = () if image_shape else _numbered_columns(array.shape[1])
     return array, Schema(columns, image_shape, byte_valued=array.dtype == np.uint8)
+
+
+@lru_cache(maxsize=4)
+def _numbered_columns(count: int) -> tuple[Column, ...]:
+    """Kept, because making them takes longer than predicting one row."""
+    return tuple(Column(f"x{i}") for i in range(count))
 
 
 def with_ranges(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Schema:

@@ -35,6 +35,15 @@ def agreed(count: int) -> int:
     return count if jax.process_count() == 1 else int(_gather(np.uint32(count)).min())
 
 
+def part() -> None:
+    """Disconnect, once nothing more is to be pooled. Every host must call this at the same point.
+
+    Otherwise the hosts that finish first wait at exit for the one that writes, and after 300 s they abort it.
+    """
+    if jax.process_count() > 1:
+        jax.distributed.shutdown()
+
+
 def _gather(values: np.ndarray | np.generic) -> np.ndarray:
     from jax.experimental.multihost_utils import process_allgather
 

@@ -1,6 +1,5 @@
-"""Turn a plan into jobs, and run those that are not done yet. A job is a bundle of candidates and seeds on a split."""
+"""Run the jobs of a plan that are not done yet, on every core, device and host."""
 
-import math
 import queue
 import threading
 from collections import Counter
@@ -20,28 +19,12 @@ from jclf.engine import hosts
 from jclf.engine.plan import Plan
 from jclf.engine.progress import Progress
 from jclf.engine.records import Run, RunKey, environment, trainer
+from jclf.engine.schedule import FoldKey, Pending, Room, pending_jobs
 from jclf.engine.store import Store
-from jclf.models.candidate import Candidate, Context, Job, Labels, Outcome, grouped
+from jclf.errors import InputError
+from jclf.models.candidate import Context, Job, Labels, Outcome
 from jclf.models.committee import joint_history
-from jclf.models.examples import Encoded, Examples, Shape
-
-
-class Pending(NamedTuple):
-    """A job whose rows are yet to be prepared."""
-
-    split: int
-    bundle: list[Candidate]
-    seeds: list[int]
-
-    @property
-    def fold(self) -> tuple[int, str]:
-        """Jobs with the same split and preparation share their encoded rows."""
-        return self.split, self.bundle[0].preparation
-
-    @property
-    def effort(self) -> int:
-        """Its share of the progress bar."""
-        return len(self.bundle) * len(self.seeds) if self.bundle[0].uses_seed else 1
+from jclf.models.examples import Encoded, Examples
 
 
 class Fold(NamedTuple):
@@ -82,59 +65,24 @@ def _committee_runs(plan: Plan, done: dict[RunKey, Run]) -> Iterator[list[Run]]:
 
 def _new_runs(plan: Plan, done: dict[RunKey, Run], progress: bool) -> Generator[list[Run], None, None]:
     meshes = devices.worker_meshes(len(plan.seeds_on(0)))
-    workers = hosts.agreed(len(meshes))
-    jobs = list(_pending_jobs(plan, done, hosts.agreed(meshes[0].size), workers * jax.process_count()))
+    workers, count = hosts.agreed(len(meshes)), jax.process_count()
+    free_bytes = hosts.agreed(devices.free_bytes(meshes[0]) >> 20) << 20
+    jobs = list(pending_jobs(plan, done, Room(workers * count, hosts.agreed(meshes[0].size), free_bytes)))
     # Hosts take a job for each worker, pool their runs, and take the next. One host takes them all at once.
-    count = jax.process_count()
     size = max(1, len(jobs)) if count == 1 else count * workers
     shares = [jobs[start : start + size][jax.process_index() :: count] for start in range(0, len(jobs), size)]
     own = [job for share in shares for job in share]
 
     bar = Progress(sum(job.effort for job in own), shown=progress and bool(own) and hosts.is_writer())
     shared = _Workers(plan, own, meshes, bar)
-    with closing(bar), ThreadPoolExecutor(len(meshes)) as pool:
+    with closing(bar), ThreadPoolExecutor(len(meshes)) as pool, ThreadPoolExecutor(devices.cores()) as host_pool:
         try:
             for share in shares:
-                finished = (future.result() for future in as_completed([pool.submit(shared.run, job) for job in share]))
+                futures = [(host_pool if job.beside_devices else pool).submit(shared.run, job) for job in share]
+                finished = (future.result() for future in as_completed(futures))
                 yield from finished if count == 1 else [hosts.pooled([run for runs in finished for run in runs])]
         finally:
             shared.cancelled.set()
-
-
-def _pending_jobs(plan: Plan, done: dict[RunKey, Run], mesh_size: int, workers: int) -> Iterator[Pending]:
-    """Bundles are formed from the whole grid, so a resumed sweep repeats an unbroken one bit for bit."""
-    shape = Shape.of(plan.data)
-    kinds = grouped(plan.trained, lambda candidate: (type(candidate), candidate.preparation))
-    bundles = [bundle for kind in kinds for bundle in type(kind[0]).bundles(kind, shape)]
-    bundles.sort(key=lambda bundle: not bundle[0].uses_seed)  # the slowest to compile go first
-
-    seeded = sum(bundle[0].uses_seed for bundle in bundles) * len(plan.splits)
-
-    for split in range(len(plan.splits)):
-        jobs = []
-        for bundle in bundles:
-            needed = {candidate: plan.seeds_of(candidate, split) for candidate in bundle}
-            seeds, width = list(dict.fromkeys(seed for own in needed.values() for seed in own)), mesh_size
-            if devices.prefers_wide_vmap() or _has_tiny_steps(bundle, shape):
-                # Seeds share a vmap, but not so many that a worker is left idle.
-                parts = max(
-                    math.ceil(workers / max(1, seeded)), math.ceil(len(seeds) / width / devices.SEEDS_PER_DEVICE)
-                )
-                width *= math.ceil(len(seeds) / parts / width)
-            for turn, start in enumerate(range(0, len(seeds), width)):
-                chunk = seeds[start : start + width]
-                missing = [
-                    (c, s) for c in bundle for s in chunk if s in needed[c] and plan.key(c, s, split) not in done
-                ]
-                if missing:
-                    candidates, wanted = (list(dict.fromkeys(part)) for part in zip(*missing, strict=True))
-                    jobs.append((turn, Pending(split, candidates, wanted)))
-        # Different bundles side by side compile in parallel; the same bundle twice would only wait.
-        yield from (job for _, job in sorted(jobs, key=lambda pair: pair[0]))
-
-
-def _has_tiny_steps(bundle: Sequence[Candidate], shape: Shape) -> bool:
-    return len(bundle) == 1 and bundle[0].has_tiny_steps(shape)
 
 
 class _Workers:
@@ -146,12 +94,12 @@ class _Workers:
         self.meshes: queue.SimpleQueue = queue.SimpleQueue()
         for mesh in meshes:
             self.meshes.put(mesh)
-        self.folds: dict[tuple[int, str], Fold] = {}
-        self.jobs_left = Counter(job.fold for job in jobs)
+        self.folds: dict[FoldKey, Fold] = {}
+        self.jobs_left = Counter(key for job in jobs for key in job.folds)
         self.capacity = max(len(split.train) for split in plan.splits)
 
     def run(self, pending: Pending) -> list[Run]:
-        shown, plan = 0.0, self.plan
+        shown = 0.0
 
         def tick(share: float) -> None:
             nonlocal shown
@@ -161,28 +109,53 @@ class _Workers:
             shown = max(shown, share)
 
         tick(0)
-        fold, mesh = self._fold(pending), self.meshes.get()
+        mesh = devices.host_mesh() if pending.beside_devices else self.meshes.get()
         try:
-            job = Job(*fold, pending.seeds, plan.score_train, plan.score_epochs, Context(mesh, tick))
             with jax.default_device(mesh.devices[0]):
-                outcomes = list(type(pending.bundle[0]).evaluate(pending.bundle, job))
+                runs = self._within_memory(pending, Context(mesh, tick))
         finally:
-            self.meshes.put(mesh)
+            if not pending.beside_devices:
+                self.meshes.put(mesh)
         with self.lock:
-            self.jobs_left[pending.fold] -= 1
-            if not self.jobs_left[pending.fold]:
-                del self.folds[pending.fold]
+            for key in pending.folds:
+                self.jobs_left[key] -= 1
+                if not self.jobs_left[key]:
+                    del self.folds[key]
         tick(1)
-        return [_record(plan.key(c, seed, pending.split), outcome, fold) for c, seed, outcome in outcomes]
+        return runs
 
-    def _fold(self, pending: Pending) -> Fold:
+    def _within_memory(self, pending: Pending, context: Context) -> list[Run]:
+        """A job that runs out of memory is done in two halves, and so on down to a single run."""
+        try:
+            return self._evaluate(pending, context)
+        except Exception as error:
+            if not devices.is_out_of_memory(error):
+                raise
+        # Out here the error is gone, and with it the arrays of the failed attempt.
+        if not (halves := pending.halves()):
+            raise InputError(
+                f"{pending.bundle[0]} does not fit in memory. Use a smaller model or batch, or fewer rows."
+            )
+        return [run for half in halves for run in self._within_memory(half, context)]
+
+    def _evaluate(self, pending: Pending, context: Context) -> list[Run]:
+        plan, folds = self.plan, [self._fold(key) for key in pending.folds]
+        jobs = [Job(*fold, pending.seeds, plan.score_train, plan.score_epochs, context) for fold in folds]
+        by_split = type(pending.bundle[0]).evaluate_splits(pending.bundle, jobs)
+        return [
+            _record(plan.key(candidate, seed, split), outcome, fold)
+            for split, fold, outcomes in zip(pending.splits, folds, by_split, strict=True)
+            for candidate, seed, outcome in outcomes
+        ]
+
+    def _fold(self, key: FoldKey) -> Fold:
         with self.lock:
-            if pending.fold not in self.folds:
-                split, data = self.plan.splits[pending.split], self.plan.data
-                train = Examples(data, split.train, self.capacity, pending.bundle[0].preparation)
+            if key not in self.folds:
+                split, data = self.plan.splits[key.split], self.plan.data
+                train = Examples(data, split.train, self.capacity, key.preparation)
                 held_out = split.held_out_of(data)
-                self.folds[pending.fold] = Fold(train, encode(train.encoding, held_out.x), held_out.y.astype(np.int16))
-            return self.folds[pending.fold]
+                self.folds[key] = Fold(train, encode(train.encoding, held_out.x), held_out.y.astype(np.int16))
+            return self.folds[key]
 
 
 def _record(key: RunKey, outcome: Outcome, fold: Fold) -> Run:

@@ -87,6 +87,7 @@ def trainer() -> str:
         "data/oddities.py",
         "data/folds.py",
         "engine/jobs.py",
+        "engine/schedule.py",
     )
     sources = [path.read_text("utf-8") for part in parts for path in sorted(package.glob(part))]
     return digest(__version__, sources)

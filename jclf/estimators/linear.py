@@ -11,6 +11,7 @@ from jclf.models.logistic import Logistic
 from jclf.models.scaling import unscaled_layer
 
 SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "newton-cd", "sag", "saga")
+PATIENCE_ROWS = 30_000
 
 
 class Linear(Adapter):
@@ -126,6 +127,10 @@ class Perceptron(Linear):
         data = self._dataset(X, y, sample_weight)
         class_weight = self._class_weight(self.class_weight)
         candidate = perceptron.Perceptron(self.eta0, self.max_iter, scale=self.scale, class_weight=class_weight)
+        if self.tol is not None:
+            # On a few separable rows the mistakes can stall for many epochs and still reach 0, and waiting is cheap.
+            patience = max(self.n_iter_no_change, PATIENCE_ROWS // len(data))
+            candidate = candidate.with_settings(patience=patience, tolerance=max(0, self.tol))
         self._fit(data, candidate, self.random_state)
         self.n_iter_ = self.model_.history.epochs
         return self._keep(self.model_.params["kernel"], self.model_.params["bias"])

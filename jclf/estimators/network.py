@@ -41,6 +41,7 @@ class MLPClassifier(ProbabilityAdapter):
         random_state: Any = None,
         class_weight: Any = None,
         scale: str = "standard",
+        precision: str | None = None,
         learning_rate: str = "constant",
         power_t: float = 0.5,
         nesterovs_momentum: bool = True,
@@ -65,6 +66,7 @@ class MLPClassifier(ProbabilityAdapter):
         self.tol, self.n_iter_no_change, self.momentum = tol, n_iter_no_change, momentum
         self.early_stopping, self.validation_fraction = early_stopping, validation_fraction
         self.random_state, self.class_weight, self.scale = random_state, class_weight, scale
+        self.precision = precision
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         data = self._dataset(X, y, sample_weight)
@@ -86,6 +88,7 @@ class MLPClassifier(ProbabilityAdapter):
             tolerance=self.tol,
             patience=MLP.patience if self.n_iter_no_change is None else self.n_iter_no_change + 1,
             scale=self.scale,
+            precision=self.precision,
             class_weight=self._class_weight(self.class_weight),
         )
         candidate = self._with_optax(candidate.resolved(Shape.of(data)), len(data)) or candidate

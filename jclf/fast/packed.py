@@ -68,15 +68,16 @@ class Packed(Learner):
     loss: Any = field(metadata=STATIC)
     penalty: Float[Array, " networks"]
     byte_scaling: Float[Array, "2 features"] | None = None
+    precision: str = field(default="float32", metadata=STATIC)
 
     def objective(
         self, params: list[Wide], model_state: PyTree, batch: Batch, key: PRNGKeyArray
     ) -> tuple[Array, PyTree]:
-        logits, squares = self._forward(params, batch.x)
+        logits, squares = self._forward(params, batch.x, self.precision)
         return self._row_losses(logits, batch) @ batch.weights + self.penalty / 2 * squares, model_state
 
     def assess(self, variables: PyTree, batch: Batch) -> tuple[Array, Float[Array, "networks classes rows"]]:
-        logits, _ = self._forward(variables["params"], batch.x)
+        logits, _ = self._forward(variables["params"], batch.x, "float32")
         return self._row_losses(logits, batch), losses.probabilities_under(self.loss, logits, axis=1)
 
     def spread(self, values: Array, tree: PyTree) -> PyTree:
@@ -85,18 +86,22 @@ class Packed(Learner):
         first, later = values[self.units.owner][:, None], values[:, None, None]
         return [jax.tree.map(lambda _: first, tree[0]), *(Wide(later, later) for _ in tree[1:])]
 
-    def _forward(self, layers: list[Wide], x: Array) -> tuple[Float[Array, "networks outputs rows"], Array]:
+    def _forward(
+        self, layers: list[Wide], x: Array, precision: str
+    ) -> tuple[Float[Array, "networks outputs rows"], Array]:
         """The logits, and each network's Σ W²."""
         kernel, bias = layers[0]
         if isinstance(kernel, GramKernel):
             sums, unit_squares = gram_layer(kernel, x)
         else:
-            sums, unit_squares = jnp.inner(kernel, from_bytes(x, self.byte_scaling)), jnp.sum(kernel**2, axis=1)
+            sums = jnp.inner(kernel, from_bytes(x, self.byte_scaling), precision=precision)
+            unit_squares = jnp.sum(kernel**2, axis=1)
         z, squares = sums + bias, by_network(self.units, unit_squares[:, None]).sum(axis=(1, 2))
         for depth, (kernel, bias) in enumerate(layers[1:]):
             h = self._activate(depth, z)
             h = jnp.where(self.real[depth], h, 0) if depth else by_network(self.units, h)
-            z, squares = kernel @ h + bias, squares + jnp.sum(kernel**2, axis=(1, 2))
+            z = _batched_product(kernel, h, precision) + bias
+            squares += jnp.sum(kernel**2, axis=(1, 2))
         return z, squares
 
     def _activate(self, depth: int, z: Float[Array, "*networks units rows"]) -> Array:
@@ -116,6 +121,12 @@ class Packed(Learner):
         return [Layer(wide[0].kernel[own].T, wide[0].bias[own, 0]), *later]
 
 
+def _batched_product(kernel: Array, h: Array, precision: str) -> Float[Array, "networks units rows"]:
+    if kernel.shape[1] == 1:  # On a CPU, a batch of vector products would fall to a very slow loop.
+        return jnp.sum(kernel.transpose(0, 2, 1) * h, axis=1, keepdims=True)
+    return jnp.matmul(kernel, h, precision=precision)
+
+
 def layout(
     hidden: Sequence[Sequence[int]],
     activations: Sequence[Any],
@@ -123,6 +134,7 @@ def layout(
     loss: Any,
     penalty: Array,
     byte_scaling: Any = None,
+    precision: str = "float32",
 ) -> Packed:
     widths = np.array(hidden).T
     real = [np.arange(layer.max())[None, :, None] < layer[:, None, None] for layer in widths]
@@ -135,7 +147,7 @@ def layout(
     alike = [(function, list(run)) for function, run in groupby(range(len(hidden)), lambda n: activations[n])]
     first = tuple((function, int(widths[0][networks].sum())) for function, networks in alike)
     later = tuple((function, len(networks)) for function, networks in alike)
-    return Packed(units, real, (first, *[later] * (len(widths) - 1)), outputs, loss, penalty, byte_scaling)
+    return Packed(units, real, (first, *[later] * (len(widths) - 1)), outputs, loss, penalty, byte_scaling, precision)
 
 
 def pack(networks: Sequence[list[Layer]]) -> list[Wide]:

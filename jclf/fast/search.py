@@ -3,19 +3,23 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
 from jclf.core.devices import cores
-from jclf.fast.shortlist import Rows, Shortlist, byte_shortlist, float_shortlist, textbook_shortlist, tree_shortlist
+from jclf.fast import shortlist as lists
+from jclf.fast.shortlist import Rows, Shortlist
 
 TREE_FEATURES = 8
-DIRECT_WORK = 6e7
+DIRECT_WORK = 2e7
 """Up to this many queries × points × features, every distance is simply measured."""
+ROUNDED_FEATURES, ROUNDED_POINTS = 96, 8_000
+"""From this size, int8 products gain more than the longer list that they need costs."""
+TRIAL_QUERIES = 512
 
 
 class Neighbours(NamedTuple):
@@ -32,25 +36,27 @@ class Index:
         self.points, self.stretch, self.power = points, stretch / self.common, power
         self._built: dict[tuple, Shortlist] = {}
 
-    def shortlist_for(self, queries: Rows, mesh: Mesh) -> Shortlist:
-        build, *options = self._best_kind(queries, mesh)
+    def shortlist(self, build: Callable[..., Shortlist], *options: Any) -> Shortlist:
         if (key := (build, *options)) not in self._built:
-            shared = () if build is byte_shortlist else (self.stretch, self.power)
+            shared = () if build is lists.byte_shortlist else (self.stretch,)
             self._built[key] = build(self.points, *shared, *options)
         return self._built[key]
 
-    def _best_kind(self, queries: Rows, mesh: Mesh) -> tuple:
+    def best_kind(self, queries: Rows, mesh: Mesh) -> tuple:
+        """What to call `shortlist` with."""
         points = self.points
         if _is_small(points, max(len(queries), 32)):  # It pads the queries to that many.
-            return (textbook_shortlist,)
+            return lists.textbook_shortlist, self.power
         if points.shape[1] <= TREE_FEATURES:
-            return (tree_shortlist,)
+            return lists.tree_shortlist, self.power
         if self._whole_range is not None and _whole(queries):
             low, high = self._whole_range
             lowest, highest = min(low, float(queries.min())), max(high, float(queries.max()))
             if (points.dtype == queries.dtype or lowest == 0) and highest - lowest <= 255:
-                return byte_shortlist, lowest, mesh
-        return float_shortlist, mesh
+                return lists.byte_shortlist, lowest, mesh
+        if self.power == 2 and ROUNDED_FEATURES <= points.shape[1] < 1 << 16 and len(points) >= ROUNDED_POINTS:
+            return lists.rounded_shortlist, mesh
+        return lists.float_shortlist, self.power, mesh
 
     @cached_property
     def _whole_range(self) -> tuple[float, float] | None:
@@ -67,9 +73,9 @@ def search(index: Index, queries: Rows, k: int, mesh: Mesh, tick: Callable[[floa
     """
     points, stretch, power, common = index.points, index.stretch, index.power, index.common
     found = Neighbours(np.empty((len(queries), k)), np.empty((len(queries), k), np.int32))
-    shortlist = index.shortlist_for(queries, mesh)
 
-    def settle(pending: Int[np.ndarray, " queries"], length: int) -> Int[np.ndarray, " unproven"]:
+    def settle(shortlist: Shortlist, length: int, pending: Int[np.ndarray, " queries"]) -> np.ndarray:
+        """Answer these queries, and return those whose answers are not yet proven."""
         block = queries[pending]
         if length >= len(points):
             listed = np.broadcast_to(np.arange(len(points)), (len(block), len(points)))
@@ -78,23 +84,39 @@ def search(index: Index, queries: Rows, k: int, mesh: Mesh, tick: Callable[[floa
             listed, floor = shortlist(block, length)
         distances, indices = _closest(points, block, listed, k, stretch, power)
         found.distances[pending], found.indices[pending] = distances * common, indices
-        return pending[~(distances[:, -1] < floor) & np.isfinite(floor)]
+        return pending[~(distances[:, -1] < floor) & (floor != np.inf)]
 
-    pending, length = np.arange(len(queries)), k + (1 if points.shape[1] <= TREE_FEATURES else 8)
-    if points.shape[1] <= TREE_FEATURES:
-        pending = queries[:, 0].argsort()  # neighbouring queries then visit the same parts of the tree
-    with ExitStack() as cleanup:
-        pool = ThreadPoolExecutor(min(cores(), 4))
-        cleanup.callback(pool.shutdown, cancel_futures=True)  # so that Ctrl-C need not wait for every block
-        while len(pending):
-            size = max(1, min(2560, (1 << 22) // length))
-            blocks = [pending[start : start + size] for start in range(0, len(pending), size)]
-            unproven = []
-            for rest in pool.map(settle, blocks, [length] * len(blocks)):
+    def settle_all(kind: tuple, length: int, pending: Int[np.ndarray, " queries"]) -> np.ndarray:
+        if not len(pending):
+            return pending
+        size, one_block = (
+            max(1, min(2560 if points.shape[1] <= TREE_FEATURES else 1024, (1 << 22) // length)),
+            partial(settle, index.shortlist(*kind), length),
+        )
+        if len(pending) <= size:
+            return one_block(pending)
+        blocks, unproven = [pending[start : start + size] for start in range(0, len(pending), size)], []
+        with ExitStack() as cleanup:
+            pool = ThreadPoolExecutor(min(cores(), 4))
+            cleanup.callback(pool.shutdown, cancel_futures=True)  # so that Ctrl-C need not wait for every block
+            for rest in pool.map(one_block, blocks):
                 unproven.append(rest)
                 tick(len(unproven) / len(blocks))
-            pending = np.concatenate(unproven)
-            length = len(points) if _is_small(points, len(pending)) else min(4 * length, len(points))
+        return np.concatenate(unproven)
+
+    kind, pending, length = index.best_kind(queries, mesh), np.arange(len(queries)), k + 8
+    if kind[0] is lists.tree_shortlist:
+        pending, length = queries[:, 0].argsort(), k + 1  # neighbouring queries then visit the same parts of the tree
+    if kind[0] is lists.rounded_shortlist:
+        # Rounding is too coarse where neighbours are very close for the size of the rows. A trial shows if they are.
+        trial, rest = pending[:TRIAL_QUERIES], pending[TRIAL_QUERIES:]
+        unproven = settle_all(kind, 2 * k + 16, trial)
+        if len(unproven) <= len(trial) // 3:
+            rest = settle_all(kind, 2 * k + 16, rest)
+        kind, pending = (lists.float_shortlist, power, mesh), np.append(unproven, rest)
+    while len(pending):
+        pending = settle_all(kind, length, pending)
+        length = len(points) if _is_small(points, len(pending)) else min(4 * length, len(points))
     return found
 
 

@@ -4,32 +4,27 @@ Each takes queries and a length, and returns that many likely neighbours for eac
 distance that no point left off the list can be under. `search` needs no more than that to be exact.
 """
 
-import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, Real
 
 from jclf.core import distances
-from jclf.core.devices import AXIS, aligned_zeros, full_precision, replicate, rounded_up, shard
+from jclf.core.devices import rounded_up
+from jclf.core.programs import program
+from jclf.fast.scan import Score, Table, room_for, scanner
 
 Rows = Real[np.ndarray, "rows features"]
 Listed = tuple[Int[np.ndarray, "queries length"], Float[np.ndarray, " queries"]]
 Shortlist = Callable[[Rows, int], Listed]
 
-GROUP = 32
-SCORES_PER_BLOCK = 1 << 25
-"""The most query-to-point scores that exist at once on a device, whatever the size of the data."""
-
 
 def textbook_shortlist(points: Rows, stretch: Float[np.ndarray, " features"], power: int) -> Shortlist:
     """`core.distances.nearest` in float32, which is all that small data needs."""
-    centre = points.mean(axis=0, dtype=np.float64)
-    unit = float(((points.max(axis=0) - centre) * stretch).max()) or 1.0  # keeps squares within float32
+    centre, unit = _centre_and_unit(points, stretch)
 
     def padded(rows: Rows, fill: float) -> tuple[np.ndarray, np.ndarray]:
         moved = (rows - centre) * (stretch / unit)
@@ -49,7 +44,7 @@ def textbook_shortlist(points: Rows, stretch: Float[np.ndarray, " features"], po
     return shortlist
 
 
-@partial(jax.jit, static_argnames=("power", "length"))
+@program(static_argnums=(2, 3))
 def _nearest(queries: Array, points: Array, power: int, length: int) -> tuple[Array, Array]:
     return distances.nearest(distances.euclidean if power == 2 else distances.manhattan, queries, points, length)
 
@@ -76,18 +71,48 @@ def byte_shortlist(points: Rows, lowest: float, mesh: Mesh) -> Shortlist:
     def as_int8(rows: Rows) -> np.ndarray:
         return (rows - rows.dtype.type(lowest)).astype(np.uint8, copy=False).view(np.int8) ^ np.int8(-128)
 
-    def squares(rows: np.ndarray) -> np.ndarray:
-        return np.einsum("ij,ij->i", rows, rows, dtype=np.int32)
-
-    padded = _room_for(points, np.int8)
+    padded = room_for(points, np.int8)
     padded[: len(points)] = as_int8(points)
-    scan = _scanner(padded, squares(padded[: len(points)]), _products, mesh)
+    scan = scanner(Table(padded, [_squares(padded[: len(points)])]), PRODUCTS, mesh)
     rounding = 2.0**-22 * 3 * 128**2 * points.shape[1]  # scores are compared as float32
 
     def shortlist(queries: Rows, length: int) -> Listed:
         moved = as_int8(queries)
-        indices, worst = scan(moved, length)
-        return indices, np.sqrt(np.maximum(worst + squares(moved) - rounding, 0))
+        indices, worst = scan(Table(moved, []), length)
+        return indices, np.sqrt(np.maximum(worst + _squares(moved) - rounding, 0))
+
+    return shortlist
+
+
+def rounded_shortlist(points: Rows, stretch: Float[np.ndarray, " features"], mesh: Mesh) -> Shortlist:
+    """Euclidean, for any numbers, by int8 products. Each row r is rounded to r̃, on a scale of its own.
+
+    By the triangle inequality, |q − p| ≥ |q̃ − p̃| − |q − q̃| − |p − p̃|.
+    """
+    centre, unit = _centre_and_unit(points, stretch)
+
+    def rounded(rows: Rows, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Fill in the codes. Returns |r − r̃|, the value of one step, and |r̃|², all erring on the safe side."""
+        gaps, steps, squares = np.empty((3, len(rows)))
+        for part, block in _moved_blocks(rows, centre, stretch / unit):
+            step = np.maximum(np.abs(block).max(axis=1), 1e-30) / 127
+            block /= step[:, None]
+            codes[part] = whole = np.rint(block)
+            block -= whole
+            gaps[part], steps[part], squares[part] = np.sqrt(np.vecdot(block, block)), step, np.vecdot(whole, whole)
+        slack = (rows.shape[1] + 32) * 2.0**-23  # for all that is summed or multiplied in float32
+        return steps * (gaps + slack * (gaps + np.sqrt(squares))), steps, (1 - slack) * steps**2 * squares
+
+    padded = room_for(points, np.int8)
+    gaps, *facts = rounded(points, padded)
+    scan = scanner(Table(padded, [-gaps, *facts]), ROUNDED, mesh)
+
+    def shortlist(queries: Rows, length: int) -> Listed:
+        codes = np.empty(queries.shape, np.int8)
+        with np.errstate(over="ignore", invalid="ignore"):  # such a query gets no floor, and so a full search
+            gaps, steps, squares = rounded(queries, codes)
+            indices, worst = scan(Table(codes, [steps, squares]), length)
+            return indices, unit * np.where(squares < 1e30, np.maximum(worst - gaps - 1e-12, 0), 0)
 
     return shortlist
 
@@ -96,38 +121,59 @@ def float_shortlist(points: Rows, stretch: Float[np.ndarray, " features"], power
     """float32 scores, lowered by the most that rounding can have raised them.
 
     |q − p|² = |q|² − 2q·p + |p|² is off by at most about 2·features·2⁻²⁴·(|q|² + |p|²), and the Manhattan
-    distance by less than that share of |q|₁ + |p|₁. Centring in float64 first keeps those norms small.
+    distance by less than that share of |q|₁ + |p|₁. Centring first keeps those norms small.
     """
-    centre = points.mean(axis=0, dtype=np.float64)
-    unit = float(((points.max(axis=0) - centre) * stretch).max()) or 1.0  # keeps squares within float32
+    centre, unit = _centre_and_unit(points, stretch)
     slack = (points.shape[1] + 8) * 2.0**-22
 
-    def move(rows: Rows, moved: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        norms, step = np.empty(len(rows)), max(1, 50_000 // rows.shape[1])
-        with np.errstate(over="ignore"):  # such a query gets no floor, and so a full search
-            for start in range(0, len(rows), step):
-                block = (rows[start : start + step] - centre) * (stretch / unit)
-                moved[start : start + len(block)] = block
-                norms[start : start + step] = np.vecdot(block, block if power == 2 else np.sign(block))
-        return moved, norms
+    def move(rows: Rows, moved: np.ndarray) -> Float[np.ndarray, " rows"]:
+        """Fill in the moved rows, and return their norms."""
+        norms = np.empty(len(rows))
+        for part, block in _moved_blocks(rows, centre, stretch / unit):
+            moved[part], norms[part] = block, np.vecdot(block, block if power == 2 else np.sign(block))
+        return norms
 
     # Only the Euclidean formula has a term for a row's own norm. Both lose the slack.
     own_share = 1 - slack if power == 2 else -slack
-    padded, norms = move(points, _room_for(points, np.float32))
-    scan = _scanner(padded, own_share * norms, _products if power == 2 else _taxicab, mesh)
+    padded = room_for(points, np.float32)
+    scan = scanner(Table(padded, [own_share * move(points, padded)]), PRODUCTS if power == 2 else TAXICAB, mesh)
 
     def shortlist(queries: Rows, length: int) -> Listed:
-        moved, norms = move(queries, np.empty(queries.shape, np.float32))
-        indices, worst = scan(moved, length)
-        floor = np.where(norms < 1e30, worst + own_share * norms - 1e-30, 0)
+        moved = np.empty(queries.shape, np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):  # such a query gets no floor, and so a full search
+            norms = move(queries, moved)
+            indices, worst = scan(Table(moved, []), length)
+            floor = np.where(norms < 1e30, worst + own_share * norms - 1e-30, 0)
         return indices, unit * np.maximum(floor, 0) ** (1 / power)
 
     return shortlist
 
 
-def _products(queries: Array, points: Array) -> Float[Array, "queries points"]:
-    exact = jnp.int32 if points.dtype == jnp.int8 else jnp.float32
-    return -2 * jnp.inner(queries, points, preferred_element_type=exact).astype(jnp.float32)
+def _centre_and_unit(points: Rows, stretch: Float[np.ndarray, " features"]) -> tuple[np.ndarray, float]:
+    """Any centre is right, and a central one rounds least. Dividing by the unit keeps squares within float32."""
+    centre = points[:: 1 + len(points) // 2_000].mean(axis=0, dtype=np.float64)
+    reach = np.maximum(points.max(axis=0) - centre, centre - points.min(axis=0))
+    return centre.astype(np.result_type(points, np.float32)), float((reach * stretch).max()) or 1.0
+
+
+def _moved_blocks(rows: Rows, centre: np.ndarray, factor: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """(rows − centre) · factor, in blocks that stay in cache. Each value is right to float32's last few bits."""
+    if np.all((factor == 0) | ((factor > 1e-30) & (factor < 1e30))):
+        factor = factor.astype(centre.dtype)
+    else:
+        centre = centre.astype(np.float64)
+    step = max(1, 50_000 // rows.shape[1])
+    for start in range(0, len(rows), step):
+        part = slice(start, min(start + step, len(rows)))
+        yield part, (rows[part] - centre) * factor
+
+
+def _squares(rows: Int[np.ndarray, "rows features"]) -> Int[np.ndarray, " rows"]:
+    return np.einsum("ij,ij->i", rows, rows, dtype=np.int32)
+
+
+def _inner_products(queries: Array, points: Array) -> Real[Array, "queries points"]:
+    return jnp.inner(queries, points, preferred_element_type=jnp.int32 if points.dtype == jnp.int8 else jnp.float32)
 
 
 def _taxicab(queries: Array, points: Array) -> Float[Array, "queries points"]:
@@ -135,55 +181,11 @@ def _taxicab(queries: Array, points: Array) -> Float[Array, "queries points"]:
     return jax.lax.map(lambda query: distances.pairwise(distances.manhattan, query[None, :], points)[0], queries)
 
 
-def _room_for(points: Rows, dtype: type) -> np.ndarray:
-    """Zeros with the number of points rounded up, so that the folds of a sweep share a program."""
-    step = max(GROUP, 1 << max(0, len(points).bit_length() - 7))
-    return aligned_zeros((len(points) + -len(points) % step, points.shape[1]), dtype)
+def _rounded_distances(products: Array, query: list[Array], point: list[Array]) -> Array:
+    (query_step, query_square), (point_step, point_square) = query, point
+    return jnp.sqrt(jnp.maximum(query_square + point_square - 2 * query_step * point_step * products, 0))
 
 
-def _scanner(padded: Rows, offsets: Real[np.ndarray, " points"], score: Callable, mesh: Mesh) -> Shortlist:
-    """Put the points on the devices. The function returned gives the lowest of score + offset."""
-    never_chosen = np.full(len(padded) - len(offsets), np.inf)
-    placed = replicate((padded, np.concatenate([offsets, never_chosen], dtype=np.float32)), mesh)
-    largest_block = max(1, min(512, SCORES_PER_BLOCK // len(padded)))
-
-    def scan(queries: Rows, length: int) -> Listed:
-        block = next((size for size in (1, 32) if len(queries) <= size < largest_block), largest_block)
-        blocks = math.ceil(len(queries) / block / mesh.size) * mesh.size
-        blocked = np.pad(queries, ((0, blocks * block - len(queries)), (0, 0))).reshape(blocks, block, -1)
-        indices, worst = lowest_scores(shard(blocked, mesh), *placed, score, length, mesh)
-        indices = np.asarray(indices).reshape(-1, length)[: len(queries)]
-        return np.minimum(indices, len(offsets) - 1), np.asarray(worst, np.float64).ravel()[: len(queries)]
-
-    return scan
-
-
-@partial(jax.jit, static_argnames=("score", "length", "mesh"))
-@full_precision
-def lowest_scores(
-    queries: Real[Array, "blocks block features"],
-    points: Real[Array, "points features"],
-    offsets: Float[Array, " points"],
-    score: Callable[[Array, Array], Array],
-    length: int,
-    mesh: Mesh,
-) -> tuple[Int[Array, "blocks block length"], Float[Array, "blocks block"]]:
-    """Each query's `length` lowest-scoring points and the highest of those scores, a block at a time."""
-
-    def one_block(queries: Array, points: Array, offsets: Array) -> tuple[Array, Array]:
-        merit = -(score(queries, points) + offsets[None, :])
-        # top_k is slow and a maximum is fast. The best points all lie in the groups with the best maxima.
-        count = len(points) // GROUP
-        _, groups = jax.lax.top_k(merit.reshape(-1, GROUP, count).max(axis=1), min(length, count))
-        within = count * jnp.arange(GROUP, dtype=groups.dtype)
-        members = (groups[:, :, None] + within[None, None, :]).reshape(len(queries), -1)
-        best, places = jax.lax.top_k(jnp.take_along_axis(merit, members, axis=1), length)
-        return jnp.take_along_axis(members, places, axis=1), -best.min(axis=1)
-
-    def all_blocks(queries: Array, points: Array, offsets: Array) -> tuple[Array, Array]:
-        return jax.lax.map(lambda block: one_block(block, points, offsets), queries)
-
-    shared, split = PartitionSpec(), PartitionSpec(AXIS)
-    return jax.shard_map(all_blocks, mesh=mesh, in_specs=(split, shared, shared), out_specs=split)(
-        queries, points, offsets
-    )
+PRODUCTS = Score(_inner_products, lambda products, *_: -2 * products)
+TAXICAB = Score(_taxicab, lambda totals, *_: totals)
+ROUNDED = Score(_inner_products, _rounded_distances)

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
+import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
@@ -15,8 +16,9 @@ from jclf.core.annealing import CYCLE_ENDS, AnnealedAdam, AnnealedLayers, Period
 from jclf.errors import InputError
 from jclf.models.candidate import Job, Params, grouped
 from jclf.models.examples import Examples, Shape
-from jclf.models.network import flat_variables, initial_variables, nested_variables
-from jclf.models.trainable import Setup, Trainable
+from jclf.models.identity import Code
+from jclf.models.network import flat_variables, nested_variables
+from jclf.models.trainable import PRECISIONS, Setup, Trainable
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +33,7 @@ class AnnealedMLP(Trainable):
         periodic: Also give each number a learned periodic embedding.
         smoothing: Label smoothing. It lowers the error a little, and is taken out of the probabilities again.
         epochs: The length of all four cycles, a multiple of 15. By default, from 450 to about 3,000 steps.
+        precision: Of the matrix products in training: "float32", "tensorfloat32" or "bfloat16"; see `precision_for`.
     """
 
     hidden: Any = 64
@@ -43,6 +46,7 @@ class AnnealedMLP(Trainable):
     weight_decay: float = 0.02
     epochs: int | None = None
     batch_size: int = 128
+    precision: str | None = None
 
     always_shown: ClassVar[tuple[str, ...]] = ("hidden", "activation", "cycles")
 
@@ -51,6 +55,7 @@ class AnnealedMLP(Trainable):
         self._check_hidden()
         self._require_choice("activation", tuple(ACTIVATIONS))
         self._require_choice("cycles", (1, 2, 3, 4))
+        self._require_choice("precision", (None, *PRECISIONS))
         self._require_count("batch_size")
         self._require_count("epochs", optional=True)
         for name in ("dropout", "smoothing"):
@@ -97,7 +102,10 @@ class AnnealedMLP(Trainable):
         learner = network.flax_learner(network._module(train.shape.classes, train.shape.numbers), train, batches)
         steps = (network.epochs or 0) * math.ceil(batches.rows / network.batch_size)
         solver = AnnealedAdam(*np.array([network.learning_rate, network.weight_decay, steps], np.float32))
-        return Setup(learner, solver, initial_variables(learner.module, keys, train.width, (-1,)), batches)
+        starts = [
+            _initial_variables(learner.module, train.width, *words) for words in jax.random.key_data(keys).tolist()
+        ]
+        return Setup(learner, solver, jax.tree.map(lambda *leaves: np.stack(leaves), *starts), batches)
 
     def _module(self, classes: int, numbers: int) -> AnnealedLayers:
         activation = ACTIVATIONS[self.activation].function
@@ -109,3 +117,16 @@ class AnnealedMLP(Trainable):
 
     def flax(self, params: Params) -> tuple[AnnealedLayers, PyTree]:
         return self._module(*params["sizes"].tolist()), nested_variables(params)
+
+
+@lru_cache(maxsize=16)
+def _initial_variables(module: Code, features: int, *key_words: int) -> PyTree:
+    """The same for every split. The layers are only traced, while the weights are drawn, so nothing is compiled."""
+    key, drawn = jax.random.wrap_key_data(np.array(key_words, np.uint32)), []
+
+    def initialise(x: jax.Array) -> None:
+        with jax.ensure_compile_time_eval():
+            drawn.append(module.init(key, x))
+
+    jax.eval_shape(initialise, jax.ShapeDtypeStruct((2, features), np.float32))
+    return drawn[0]

@@ -11,6 +11,7 @@ from jclf.core.devices import BLOCK_ROWS, full_precision
 from jclf.core.learners import Learner
 from jclf.core.loop import Trained
 from jclf.core.losses import Batch
+from jclf.core.programs import program
 from jclf.models.candidate import History, Labels
 
 STATUSES = {stopping.RUNNING: "out_of_steps", stopping.CONVERGED: "converged", stopping.DIVERGED: "diverged"}
@@ -30,15 +31,17 @@ def _answers(
     learner: Learner, variables: PyTree, x: Real[np.ndarray, "rows features"]
 ) -> Iterator[tuple[Array, Array]]:
     """A block of one size at a time: one program serves any number of rows, and the layers' values stay in cache."""
-    learner, variables = jax.device_put((learner, variables))
+    if len(x) > BLOCK_ROWS:
+        learner, variables = jax.device_put((learner, variables))
+    jitted = answer.jitted(learner, variables, jax.ShapeDtypeStruct((BLOCK_ROWS, x.shape[1]), x.dtype))
     for start in range(0, len(x), BLOCK_ROWS):
         block = x[start : start + BLOCK_ROWS]
         if len(block) < BLOCK_ROWS:
             block = np.pad(block, ((0, BLOCK_ROWS - len(block)), (0, 0)))
-        yield answer(learner, variables, block)
+        yield jitted(learner, variables, block)
 
 
-@jax.jit
+@program()
 @full_precision
 def answer(learner: Learner, variables: PyTree, x: Array) -> tuple[Float[Array, "networks classes rows"], Array]:
     _, shares = learner.assess(variables, Batch.of(x, np.zeros(len(x), np.int32)))

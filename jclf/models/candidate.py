@@ -15,7 +15,6 @@ import pandas as pd
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jclf.core.devices import local_mesh
 from jclf.errors import InputError
 from jclf.models.examples import Encoded, Examples, Shape
 from jclf.models.identity import fingerprint, in_a_library
@@ -40,6 +39,8 @@ class History(NamedTuple):
 
     def for_record(self, points: int = 1_000) -> "History":
         """With every n-th epoch and the last. A sweep keeps so many runs that it cannot afford them all."""
+        if self.curves.shape == (0, len(CURVES)):
+            return self
         stride = max(1, math.ceil(len(self.curves) / points))
         kept = np.minimum(np.arange(stride, len(self.curves) + stride, stride), len(self.curves)) - 1
         curves = np.full((len(kept), len(CURVES)), np.nan, np.float32)
@@ -71,10 +72,6 @@ class Context(NamedTuple):
 
     mesh: Mesh
     tick: Callable[[float], None] = lambda _: None
-
-    @classmethod
-    def default(cls) -> "Context":
-        return cls(local_mesh(0, 1))
 
 
 class Job(NamedTuple):
@@ -145,6 +142,10 @@ class Candidate(ABC):
         """Whether its seeds should share a `vmap` even on a CPU."""
         return False
 
+    def trains_on_host(self, shape: Shape) -> bool:
+        """Whether it leaves an accelerator free for other jobs."""
+        return False
+
     def resolved(self, shape: Shape) -> Self:
         """These settings with every default filled in for data of this shape."""
         return self
@@ -188,6 +189,16 @@ class Candidate(ABC):
             params, history = candidate.fit(job.train, jax.random.key(seed), job.context)
             on_train = candidate.predict(params, job.train.x)[0] if job.score_train else None
             yield candidate, seed, Outcome(history, on_train, *candidate.predict(params, job.queries))
+
+    @classmethod
+    def evaluate_splits(cls, bundle: Sequence[Self], jobs: Sequence[Job]) -> list[list[tuple[Self, int, Outcome]]]:
+        """`evaluate` for jobs that differ only in their rows. Networks can train on them all at once."""
+        return [list(cls.evaluate(bundle, job)) for job in jobs]
+
+    @classmethod
+    def working_bytes(cls, bundle: Sequence[Self], shape: Shape) -> int:
+        """About how much memory a bundle needs for each seed and split that trains at once, besides the rows."""
+        return 0
 
     @property
     def kind(self) -> str:

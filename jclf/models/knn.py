@@ -11,7 +11,7 @@ from jaxtyping import PRNGKeyArray
 
 from jclf.core.devices import local_mesh
 from jclf.errors import InputError
-from jclf.fast.search import Index, Neighbours, search
+from jclf.fast.search import TREE_FEATURES, Index, Neighbours, search
 from jclf.fast.votes import rows_taken, sorted_order, tally, voters_of
 from jclf.models.candidate import Candidate, Context, Fit, History, Job, Labels, Outcome, Params, Probabilities, grouped
 from jclf.models.examples import Encoded, Examples, Shape
@@ -54,6 +54,9 @@ class KNN(Candidate):
     @property
     def memorises(self) -> bool:
         return self.k <= 2 or self.weights == "distance"
+
+    def trains_on_host(self, shape: Shape) -> bool:
+        return self.inputs(shape) <= TREE_FEATURES
 
     def in_words(self, shape: Shape) -> str:
         return (

@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jclf.core import logistic
-from jclf.core.devices import full_precision, host_float64, shared_shape
+from jclf.core.devices import full_precision, has_fast_bfloat16, host_float64, shared_shape
 from jclf.core.learners import OptaxSolver, Solver
 from jclf.core.loop import Problem
 from jclf.core.losses import Batch, class_probabilities, output_count
+from jclf.core.programs import Program, program
 from jclf.core.stopping import Stopping
 from jclf.data.limits import check_cells
 from jclf.errors import InputError
@@ -29,6 +30,7 @@ NEWTON_SIZE = 400
 """Up to this many coefficients, Newton's method in float64 is both quicker and more exact than L-BFGS."""
 MAX_NEWTON_SIZE = 4_000
 WHITENED_TERMS = 2_048
+_newton, _proximal = Program(logistic.newton), Program(logistic.proximal)
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,6 +84,9 @@ class Logistic(Candidate):
 
     def complexity(self, shape: Shape) -> float:
         return self._columns(shape) * output_count(shape.classes)
+
+    def trains_on_host(self, shape: Shape) -> bool:
+        return self._solver(shape) in ("newton", "proximal")
 
     def in_words(self, shape: Shape) -> str:
         on = " on a piecewise-linear curve of each number" if self.scale == "ramps" else ""
@@ -172,7 +177,7 @@ class Logistic(Candidate):
     def _by_newton(self, start: np.ndarray, batch: Batch, penalty: float) -> tuple[np.ndarray, History]:
         with host_float64():
             steps = min(self.epochs, logistic.NEWTON_STEPS)
-            p, ran, converged, curve = jax.device_get(logistic.newton(start, batch, np.float64(penalty), steps))
+            p, ran, converged, curve = jax.device_get(_newton(start, batch, np.float64(penalty), steps))
         curves = np.column_stack([np.arange(ran) + 1, curve[:ran], np.full(ran, np.nan)]).astype(np.float32)
         return p, History("converged" if converged else "out_of_steps", int(ran), curves)
 
@@ -180,9 +185,7 @@ class Logistic(Candidate):
         # Its steps gain far less than Newton's, so on small data, where they cost little, it may take more.
         steps = self.epochs * int(np.clip(20_000_000 // (batch.x.size * start.shape[1]), 1, 50))
         with host_float64():
-            p, ran, converged = jax.device_get(
-                logistic.proximal(start, batch, np.float64(penalty), np.float64(l1), steps)
-            )
+            p, ran, converged = jax.device_get(_proximal(start, batch, np.float64(penalty), np.float64(l1), steps))
         return p, History("converged" if converged else "out_of_steps", int(ran))
 
     def _by_loop(
@@ -193,10 +196,10 @@ class Logistic(Candidate):
             basis, stopping = np.ones(len(start), np.float32), Stopping.after()
             solver = OptaxSolver.descent(self.learning_rate)
         else:
-            basis, stopping, solver = _whitening(batch, penalty), Stopping.after(8, self.tolerance), LBFGS.of(start)
+            basis, stopping, solver = _whitening(batch, penalty), Stopping.after(8, self.tolerance), LBFGS.of(start.T)
         learner = logistic.Preconditioned(basis, np.float32(penalty))
-        theta, history = train_one(Problem(learner, solver, stopping, batch, rows), start, key, self.epochs, context)
-        return np.asarray(learner.coefficients(theta)), history
+        theta, history = train_one(Problem(learner, solver, stopping, batch, rows), start.T, key, self.epochs, context)
+        return (basis @ theta.T if basis.ndim == 2 else basis[:, None] * theta.T), history
 
 
 def _whitening(batch: Batch, penalty: float) -> np.ndarray:
@@ -218,7 +221,9 @@ def _whitening(batch: Batch, penalty: float) -> np.ndarray:
     return solve_triangular(factor, np.eye(terms)).astype(np.float32)
 
 
-@jax.jit
+@program()
 @full_precision
 def _second_moments(batch: Batch) -> Float[Array, "terms terms"]:
-    return batch.x.T @ (batch.weights[:, None] * batch.x)
+    """They only steer the search, so the rows may be rounded."""
+    rows = (jnp.sqrt(batch.weights)[:, None] * batch.x).astype(jnp.bfloat16 if has_fast_bfloat16() else jnp.float32)
+    return jnp.matmul(rows.T, rows, preferred_element_type=jnp.float32)

@@ -52,6 +52,7 @@ class MLP(Trainable):
         patience: Stop after this many epochs that gain less than `tolerance` in mean loss. None: never.
         loss: "cross_entropy", "squared_error", or `loss(logits, labels)` with a value for each row.
         dropout: The share of hidden units to leave out at each step.
+        precision: Of the matrix products in training: "float32", "tensorfloat32" or "bfloat16"; see `precision_for`.
     """
 
     hidden: Any = 10
@@ -70,6 +71,7 @@ class MLP(Trainable):
     patience: int | None = 20
     loss: Any = "cross_entropy"
     dropout: float = 0.0
+    precision: str | None = None
 
     code_to_predict: ClassVar[str | None] = "activation"
     always_shown: ClassVar[tuple[str, ...]] = ("hidden", "activation")
@@ -101,6 +103,8 @@ class MLP(Trainable):
             raise InputError("Threshold units have only a surrogate gradient, which L-BFGS cannot use. Try adam.")
         if self.solver == "lbfgs" and (self.dropout or callable(self.learning_rate)):
             raise InputError("L-BFGS searches for its own step on a fixed loss, so it takes no schedule or dropout.")
+        if self.solver == "lbfgs" and self.precision not in (None, "float32"):
+            raise InputError("L-BFGS compares losses that differ only slightly, so its precision must be float32.")
         if self.solver in ("gd", "lbfgs") and self.batch_size is not None:
             raise InputError(f"{self.solver} uses all rows at each step. For a batch_size, use sgd or adam.")
 
@@ -109,6 +113,7 @@ class MLP(Trainable):
 
     def resolved(self, shape: Shape) -> Self:
         asks_for_steps = self.learning_rate or self.batch_size or self.dropout or self.activation == "threshold"
+        asks_for_steps = asks_for_steps or self.precision not in (None, "float32")
         small = shape.rows <= SMALL_ROWS and self.complexity(shape) <= 500_000  # L-BFGS keeps 20 copies
         solver = self.solver or ("sgd" if self.momentum else "lbfgs" if small and not asks_for_steps else "adam")
         if solver in ("gd", "lbfgs"):
@@ -136,7 +141,7 @@ class MLP(Trainable):
     def check(self, shape: Shape, train_rows: int) -> None:
         if (weights := self.complexity(shape)) > MAX_WEIGHTS:
             raise InputError(f"{self} has {weights:,} weights, and the limit is {MAX_WEIGHTS:,}. Use fewer units.")
-        if (needed := mlp_packing.working_bytes([self], shape)) > MAX_BYTES:
+        if (needed := self.working_bytes([self], shape)) > MAX_BYTES:
             raise InputError(
                 f"{self} needs about {needed / 1e9:,.0f} GB on {shape.rows:,} rows, and the limit is "
                 f"{MAX_BYTES / 1e9:.0f} GB. Use fewer units or rows."
@@ -147,6 +152,10 @@ class MLP(Trainable):
     @classmethod
     def bundles(cls, candidates: Sequence[Self], shape: Shape) -> list[list[Self]]:
         return mlp_packing.bundles(candidates, shape)
+
+    @classmethod
+    def working_bytes(cls, bundle: Sequence[Self], shape: Shape) -> int:
+        return mlp_packing.working_bytes(bundle, shape)
 
     @classmethod
     def setup(cls, bundle: Sequence[Self], job: Job, keys: PRNGKeyArray) -> Setup:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from jclf.core.devices import replicate
+from jclf.core.devices import BLOCK_ROWS, replicate
 from jclf.core.layers import Layer, as_variables
 from jclf.core.learners import OptaxSolver
 from jclf.core.losses import output_count
@@ -20,11 +20,10 @@ from jclf.models.batches import Batches
 from jclf.models.candidate import Job, grouped
 from jclf.models.examples import Shape
 from jclf.models.identity import Code
-from jclf.models.trainable import Setup
+from jclf.models.trainable import LARGE_DATA, Setup
 
 BUNDLE_BYTES = 400_000_000
 """The working memory of one seed's bundle. A larger grid runs as several bundles."""
-LARGE_DATA = 2_000_000
 BUNDLE_NETWORKS = 16
 """Beyond this a wider first layer gains little, and more networks wait for the slowest to converge."""
 
@@ -67,7 +66,7 @@ def bundles(candidates: Sequence[Any], shape: Shape) -> list[list[Any]]:
         n = network.resolved(shape)
         schedule = n.learning_rate if callable(n.learning_rate) else None
         stopping = n.validation_fraction if n.early_stopping else None
-        training = n.solver, n.momentum, schedule, n.loss, n.batch_size, n.epochs, stopping
+        training = n.solver, n.momentum, schedule, n.loss, n.batch_size, n.epochs, stopping, n.precision_for(shape)
         return len(n.widths), n.scale, n.class_weight, training
 
     result = []
@@ -95,13 +94,14 @@ def _packed_weights(bundle: Sequence[Any], shape: Shape) -> int:
 
 
 def working_bytes(bundle: Sequence[Any], shape: Shape) -> int:
-    """Roughly: the solver's copies of the packed weights, and the layers' values for every row."""
+    """Copies of the packed weights, for the solver and on the host, and the layers' values for a step's rows."""
     widest = np.max([network.sizes(shape)[1:] for network in bundle], axis=0)
-    network, values = bundle[0].resolved(shape), shape.rows * len(bundle) * int(widest.sum())
+    network = bundle[0].resolved(shape)
+    values = min(shape.rows, max(network.batch_size or shape.rows, BLOCK_ROWS)) * len(bundle) * int(widest.sum())
     weights = 12 * _packed_weights(bundle, shape)
     if network.solver == "lbfgs":  # Its history gives every network as much room as the largest.
-        weights += 60 * len(bundle) * int(max(each.complexity(shape) for each in bundle))
-    return 4 * (weights + (2 if network.batch_size else 4) * values)
+        weights += 72 * len(bundle) * int(max(each.complexity(shape) for each in bundle))
+    return 4 * (weights + 3 * values)
 
 
 def pays_alone(network: Any, job: Job, batches: Batches) -> bool:
@@ -126,6 +126,7 @@ def packed_setup(networks: Sequence[Any], starts: list[list[list[Layer]]], job: 
         loss=first.loss_function,
         penalty=np.array([network.l2 / batches.total_weight for network in networks], np.float32),
         byte_scaling=first.byte_scaling(job.train, batches),
+        precision=first.precision_for(job.train.shape),
     )
     wide = [packed.pack(layers) for layers in starts]
     solver: Any = OptaxSolver(first.unscaled_optimizer, np.array([n.rate(batches) for n in networks], np.float32))

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Int, PyTree
 
+from jclf.core.devices import host_mesh, local_mesh
 from jclf.data.dataset import Dataset
 from jclf.data.encoding import Encoding, encode, encode_with
 from jclf.data.oddities import notes_on_new_rows
@@ -191,7 +192,8 @@ def fit(data: Dataset, candidate: Any, *, seed: int = 0) -> Model:
 def fit_rows(data: Dataset, rows: Int[np.ndarray, " rows"], candidate: Candidate, seed: int) -> Model:
     train = Examples(data, rows, preparation=candidate.preparation)
     candidate.check(train.shape, len(train))
-    params, history = candidate.fit(train, jax.random.key(seed), Context.default())
+    mesh = host_mesh() if candidate.trains_on_host(train.shape) else local_mesh(0, 1)
+    params, history = candidate.fit(train, jax.random.key(seed), Context(mesh))
     if history.status == "diverged":
         raise InputError(f"{candidate} diverged in epoch {history.epochs}. Lower the learning rate.")
     if history.status in WARNINGS:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Self
 
 import flax.linen as nn
@@ -17,6 +17,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from jclf.core.learners import FlaxLearner, OptaxSolver, mode_arguments
 from jclf.core.losses import Batch
+from jclf.core.programs import program
 from jclf.errors import InputError
 from jclf.models.candidate import Job, Params
 from jclf.models.examples import Examples, Shape
@@ -43,6 +44,7 @@ class Network(Trainable):
         name: Its label in results. By default that is made from the module's fields.
         early_stopping: Watch the loss on `validation_fraction` of the training rows, and keep the best epoch.
         patience: Stop after this many epochs that gain less than `tolerance` in mean loss. None: never.
+        precision: Of the matrix products in training: "float32", "tensorfloat32" or "bfloat16"; see `precision_for`.
     """
 
     module: Any
@@ -56,6 +58,7 @@ class Network(Trainable):
     validation_fraction: float = 0.15
     tolerance: float = 1e-5
     patience: int | None = None
+    precision: str | None = None
 
     code_to_predict: ClassVar[str | None] = "module"
 
@@ -160,7 +163,8 @@ def _row_shape(shape: Shape) -> tuple[int, ...]:
     return (*shape.image, 1)[:3] if shape.image else (-1,)
 
 
-@partial(jax.jit, static_argnames=("module", "features", "row_shape"))
+# It runs once, and optimising its random generators would take far longer than running them.
+@program(static_argnums=(0, 2, 3), hints=lambda *_: {"xla_backend_optimization_level": 0})
 def initial_variables(module: Code, keys: PRNGKeyArray, features: int, row_shape: tuple[int, ...]) -> PyTree:
     """`module.init` for each seed's key."""
     x, mode = jnp.zeros((2, features)).reshape(2, *row_shape), mode_arguments(module, training=False)
@@ -171,7 +175,9 @@ def initial_variables(module: Code, keys: PRNGKeyArray, features: int, row_shape
 def _variable_shapes(module: Code, features: int, row_shape: tuple[int, ...]) -> PyTree:
     try:
         keys = jax.eval_shape(lambda: jax.random.key(0)[None])
-        stacked = initial_variables.eval_shape(module, keys, features, row_shape)
+        stacked = initial_variables.jitted(module, keys, features, row_shape).eval_shape(
+            module, keys, features, row_shape
+        )
     except Exception as error:
         rows = "rows × height × width × channels" if len(row_shape) > 1 else f"rows × {features} features"
         raise InputError(f"{show(module.value)} fails on {rows}: {type(error).__name__}: {error}") from error

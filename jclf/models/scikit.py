@@ -77,6 +77,9 @@ class ScikitLearn(Candidate):
 
         return replace(self, estimator=clone(self.estimator).set_params(**changes), varied=(*self.varied, *changes))
 
+    def trains_on_host(self, shape: Shape) -> bool:
+        return True
+
     def complexity(self, shape: Shape) -> float:
         """Unknown, so it counts as large: as large as the data."""
         return float(shape.rows * (shape.features + shape.classes))

@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -10,13 +12,14 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jclf.core import loop, losses
-from jclf.core.devices import BLOCK_ROWS, rounded_up
+from jclf.core.devices import BLOCK_ROWS, on_accelerator, rounded_up
 from jclf.core.learners import FlaxLearner, Learner, Solver
+from jclf.core.programs import outline_of
 from jclf.core.stopping import NEVER, Stopping
 from jclf.errors import InputError
 from jclf.models.answers import history_of, knows_only_the_shares, predictions_of, probabilities_of
 from jclf.models.batches import Batches, Layout, batches_for, padded_batch
-from jclf.models.candidate import Candidate, Context, Fit, History, Job, Labels, Outcome, Params, Probabilities
+from jclf.models.candidate import Candidate, Context, Fit, History, Job, Labels, Outcome, Params, Probabilities, grouped
 from jclf.models.examples import Encoded, Examples, Shape
 from jclf.models.identity import Code
 from jclf.models.scaling import Scaling, scaling_for
@@ -24,6 +27,9 @@ from jclf.models.settings import is_count
 
 TINY_STEP = 200_000
 """Rows in a batch × weights. Under this, a step on a CPU is mostly overhead, which a `vmap` over seeds shares."""
+PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
+LARGE_DATA, LARGE_STEP = 2_000_000, 1_000_000
+"""Rows × features, and rows in a batch × weights, from which matrix products are most of the work."""
 
 
 class Setup(NamedTuple):
@@ -61,6 +67,7 @@ class Trainable(Candidate):
     validation_fraction: float = 0.15
     tolerance: float = 0.0
     patience: int | None = None
+    precision: str | None
 
     uses_seed: ClassVar[bool] = True
 
@@ -92,20 +99,26 @@ class Trainable(Candidate):
 
     def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
         job = Job(train, train.x[:0], train.y[:0], [0], score_train=False, score_epochs=False, context=context)
-        setup, (result,) = _train([self], job, key[None])
+        ((setup, (result,)),) = _train([self], [job], key[None])
         params = self.to_params(setup.unpack(result.variables), train)
         return Fit(scaling_for(train, self.scale)._asdict() | params, result.histories[0])
 
     @classmethod
     def evaluate(cls, bundle: Sequence[Self], job: Job) -> Iterator[tuple[Self, int, Outcome]]:
-        setup, results = _train(bundle, job, jax.vmap(jax.random.key)(np.array(job.seeds, np.uint32)))
-        queries = _queries(job, bundle[0].scale, setup.batches)
-        for result in results:
-            answers = probabilities_of(setup.learner, result.variables, queries)
-            for index, history, on_train, shares in zip(
-                result.networks, result.histories, result.train_predicted, answers, strict=True
-            ):
-                yield bundle[index], job.seeds[result.seed], Outcome(history, on_train, shares.argmax(axis=1), shares)
+        return iter(cls.evaluate_splits(bundle, [job])[0])
+
+    @classmethod
+    def evaluate_splits(cls, bundle: Sequence[Self], jobs: Sequence[Job]) -> list[list[tuple[Self, int, Outcome]]]:
+        trained = _train(bundle, jobs, jax.vmap(jax.random.key)(np.array(jobs[0].seeds, np.uint32)))
+        return [list(_outcomes(bundle, job, *own)) for job, own in zip(jobs, trained, strict=True)]
+
+    @classmethod
+    def working_bytes(cls, bundle: Sequence[Self], shape: Shape) -> int:
+        """A module's inner values are unknown, so this guesses ten for each input. Too low a guess costs a retry."""
+        network = bundle[0].resolved(shape)
+        return int(
+            4 * (8 * network.complexity(shape) + 10 * (network.batch_size or shape.rows) * network.inputs(shape))
+        )
 
     def scaled(self, params: Params, x: Encoded) -> np.ndarray:
         """The rows as the module takes them, but flat. A module may have been given columns of padding."""
@@ -142,7 +155,14 @@ class Trainable(Candidate):
         self, module: Any, train: Examples, batches: Batches, row_shape: tuple[int, ...] = (-1,)
     ) -> FlaxLearner:
         penalty = np.float32(self.l2 / batches.total_weight)
-        return FlaxLearner(Code(module), self.loss_function, penalty, self.byte_scaling(train, batches), row_shape)
+        scaling, precision = self.byte_scaling(train, batches), self.precision_for(train.shape)
+        return FlaxLearner(Code(module), self.loss_function, penalty, scaling, row_shape, precision)
+
+    def precision_for(self, shape: Shape) -> str:
+        """By default bfloat16 is only for large work in minibatches, whose own noise is far above its rounding."""
+        batch_size = self.resolved(shape).batch_size or shape.rows
+        large = shape.rows * self.inputs(shape) > LARGE_DATA or batch_size * self.complexity(shape) > LARGE_STEP
+        return self.precision or ("bfloat16" if large and 4 * batch_size < shape.rows else "float32")
 
     def batches(self, job: Job, shape: tuple[int, int]) -> Batches:
         """The job's rows, padded to `shape`."""
@@ -192,20 +212,47 @@ class Trainable(Candidate):
             self._require_choice("loss", tuple(losses.LOSSES))
         for name in ("batch_size", "epochs", "patience"):
             self._require_count(name, optional=True)
+        self._require_choice("precision", (None, *PRECISIONS))
         self._require_number("l2", at_least=0)
         self._require_number("tolerance", at_least=0)
         self._require_number("validation_fraction", above=0, below=1)
 
 
-def _train(bundle: Sequence[Any], job: Job, keys: PRNGKeyArray) -> tuple[Setup, list[Result]]:
-    networks, mesh = [network.resolved(job.train.shape) for network in bundle], job.context.mesh
+def _train(bundle: Sequence[Any], jobs: Sequence[Job], keys: PRNGKeyArray) -> list[tuple[Setup, list[Result]]]:
+    """Train on each job's rows. Splits whose problems have the same outline train at once."""
+    networks, context = [network.resolved(jobs[0].train.shape) for network in bundle], jobs[0].context
     first, seeds = networks[0], len(keys)
-    if spare := -seeds % mesh.size:  # Every device needs as many seeds, so some are repeated.
+    if spare := -seeds % context.mesh.size:  # Every device needs as many seeds, so some are repeated.
         keys = keys[np.arange(seeds + spare) % seeds]
-    setup = first.setup(networks, job, keys)
-    batches, each = setup.batches, [Stopping.after(n.patience or NEVER, n.tolerance) for n in networks]
+    # A bundle is either networks side by side, or one network after several numbers of epochs.
+    lengths = sorted({network.length for network in networks})
+    setups = [first.setup(networks, job, keys) for job in jobs]
+    problems = [_problem(networks, setup, job) for setup, job in zip(setups, jobs, strict=True)]
+    if on_accelerator():
+        problems = [loop.with_fixed_loops(problem, lengths) for problem in problems]
+
+    results: list[list[Result]] = [[] for _ in jobs]
+    for folds in grouped(range(len(jobs)), lambda fold: outline_of((problems[fold], setups[fold].variables))):
+        starts = [setups[fold].variables for fold in folds]
+        stages = loop.run_folds([problems[fold] for fold in folds], keys, starts, lengths, *context)
+        for length, by_fold in zip(lengths, stages, strict=True):
+            ending = [index for index, network in enumerate(networks) if network.length == length]
+            for (fold, trained), seed in product(zip(folds, by_fold, strict=True), range(seeds)):
+                variables = setups[fold].finish(jax.tree.map(itemgetter(seed), trained.variables), seed)
+                histories = [history_of(trained, seed, network) for network in range(len(ending))]
+                judged, predicted = _judged(setups[fold], variables, histories, jobs[fold], first.class_weight)
+                results[fold].append(Result(seed, ending, variables, judged, predicted))
+    return list(zip(setups, results, strict=True))
+
+
+def _problem(networks: Sequence[Any], setup: Setup, job: Job) -> loop.Problem:
+    first, batches = networks[0], setup.batches
+    each = [Stopping.after(network.patience or NEVER, network.tolerance) for network in networks]
     stopping = each[0] if isinstance(setup.learner, FlaxLearner) else jax.tree.map(lambda *all: np.stack(all), *each)
-    problem = loop.Problem(
+    held_out = None
+    if job.score_epochs:
+        held_out = padded_batch(_queries(job, first.scale, batches), job.truth, np.ones(len(job.truth)))
+    return loop.Problem(
         learner=setup.learner,
         solver=setup.solver,
         stopping=stopping,
@@ -213,22 +260,20 @@ def _train(bundle: Sequence[Any], job: Job, keys: PRNGKeyArray) -> tuple[Setup, 
         rows=batches.rows,
         batch_size=first.batch_size if first.batch_size and first.batch_size < batches.rows else None,
         validation=batches.validation,
-        held_out=padded_batch(_queries(job, first.scale, batches), job.truth, np.ones(len(job.truth)))
-        if job.score_epochs
-        else None,
+        held_out=held_out,
     )
-    # A bundle is either networks side by side, or one network after several numbers of epochs.
-    lengths, results = sorted({network.length for network in networks}), []
-    for length, trained in zip(
-        lengths, loop.run(problem, keys, setup.variables, lengths, mesh, job.context.tick), strict=True
-    ):
-        ending = [index for index, network in enumerate(networks) if network.length == length]
-        for seed in range(seeds):
-            variables = setup.finish(jax.tree.map(lambda leaf, seed=seed: leaf[seed], trained.variables), seed)
-            histories = [history_of(trained, seed, network) for network in range(len(ending))]
-            judged, predicted = _judged(setup, variables, histories, job, first.class_weight)
-            results.append(Result(seed, ending, variables, judged, predicted))
-    return setup, results
+
+
+def _outcomes(
+    bundle: Sequence[Any], job: Job, setup: Setup, results: list[Result]
+) -> Iterator[tuple[Any, int, Outcome]]:
+    queries = _queries(job, bundle[0].scale, setup.batches)
+    for result in results:
+        answers = probabilities_of(setup.learner, result.variables, queries)
+        for index, history, on_train, shares in zip(
+            result.networks, result.histories, result.train_predicted, answers, strict=True
+        ):
+            yield bundle[index], job.seeds[result.seed], Outcome(history, on_train, shares.argmax(axis=1), shares)
 
 
 def _queries(job: Job, scale: str, batches: Batches) -> np.ndarray:

@@ -74,7 +74,14 @@ def plot_images(
         left, top = 1.1 * (index % columns), pitch * (index // columns)
         low, high = (-np.abs(image).max(), np.abs(image).max()) if signed else (images.min(), images.max())
         shades = (image - float(low)) / (float(high) - float(low) or 1)
-        ax.imshow(shades, "RdBu_r" if signed else "gray", vmin=0, vmax=1, extent=(left, left + 1, top + aspect, top))
+        ax.imshow(
+            shades,
+            "RdBu_r" if signed else "gray",
+            vmin=0,
+            vmax=1,
+            extent=(left, left + 1, top + aspect, top),
+            interpolation="nearest",
+        )
         look: dict = {"ha": "center", "va": "top", "fontsize": 8}
         if len(wrong) and wrong[index]:
             ax.add_patch(Rectangle((left, top), 1, aspect, fill=False, color="red", linewidth=3, clip_on=False))

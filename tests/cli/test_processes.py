@@ -1,5 +1,6 @@
 """What takes real processes: kills, Ctrl-C, several devices and several hosts. Servers stay on loopback."""
 
+import os
 import signal
 import socket
 import stat
@@ -13,6 +14,7 @@ import pandas as pd
 import pytest
 
 import jclf
+from jclf.cli.process import start_jax
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
 GRID = "--model knn,mlp --k 1,5 --hidden 2,4 --solver adam --epochs 20 --seeds 5 --folds 3"
@@ -88,9 +90,10 @@ def test_ctrl_c_stops_a_loop_that_would_run_for_hours(process_env):
     assert "Traceback" not in done.stderr
 
 
-@pytest.mark.parametrize("seeds", [5, 2], ids=["uneven", "two teams"])
-def test_four_devices_give_the_single_device_records(start, unbroken, tmp_path, seeds):
-    runs = finished(start(tmp_path, f"{GRID} --seeds {seeds}", JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu"), tmp_path)
+@pytest.mark.parametrize(("seeds", "path"), [(5, "0"), (2, "0"), (5, "1")], ids=["uneven", "two teams", "accelerator"])
+def test_four_devices_give_the_single_device_records(start, unbroken, tmp_path, seeds, path):
+    four = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu", "JCLF_ACCELERATOR_PATH": path}
+    runs = finished(start(tmp_path, f"{GRID} --seeds {seeds}", **four), tmp_path)
     assert set(runs.device) == {"4 x cpu"}
     assert_same_up_to_rounding(runs, unbroken[unbroken.seed < seeds].reset_index(drop=True))
 
@@ -99,9 +102,9 @@ def test_queries_are_sharded_over_four_devices(process_env):
     script = """if True:
         import jclf, numpy as np
         from scipy.spatial.distance import cdist
-        from jclf.fast import shortlist
-        seen, lowest = set(), shortlist.lowest_scores
-        shortlist.lowest_scores = lambda queries, *rest: seen.update(queries.devices()) or lowest(queries, *rest)
+        from jclf.fast import scan
+        seen, lowest = set(), scan.lowest_scores
+        scan.lowest_scores = lambda queries, *rest: seen.update(queries.rows.devices()) or lowest(queries, *rest)
         queries, x = np.split(np.random.default_rng(0).normal(size=(4301, 20)), [1301])
         found = jclf.fit(jclf.Dataset(x, x[:, 0] > 0), jclf.KNN(3, scale="none")).neighbours(queries)
         print(len(seen), np.array_equal(found.indices, cdist(queries, x).argsort()[:, :3]))"""
@@ -115,20 +118,58 @@ def start_two(start):
     if not socket.gethostbyname(socket.gethostname()).startswith("127."):
         pytest.skip("JAX's CPU collectives use this host's name, which does not resolve to loopback")
 
-    def launch(out, options=GRID):
+    def launch(out, options=GRID, **environment):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
-        return [start(out, f"{options} --hosts 127.0.0.1:{port},2,{host}", JAX_PLATFORMS="cpu") for host in (0, 1)]
+        return [
+            start(out, f"{options} --hosts 127.0.0.1:{port},2,{host}", JAX_PLATFORMS="cpu", **environment)
+            for host in (0, 1)
+        ]
 
     return launch
 
 
-def test_two_hosts_give_the_single_device_records_and_one_writes(start_two, unbroken, tmp_path):
-    first, second = start_two(tmp_path)
-    assert_same_up_to_rounding(finished(first, tmp_path), unbroken)
-    assert "Best:" not in second.communicate(timeout=60)[0]
+@pytest.mark.parametrize("path", ["0", "1"], ids=["cpu", "accelerator"])
+def test_two_hosts_give_the_single_device_records_and_one_writes(start_two, unbroken, tmp_path, path):
+    first, second = start_two(tmp_path, JCLF_ACCELERATOR_PATH=path)
+    assert "Best:" not in second.communicate(timeout=300)[0]
     assert second.returncode == 0
+    assert_same_up_to_rounding(finished(first, tmp_path), unbroken)
+
+
+def test_a_host_can_leave_while_the_first_is_still_writing(start_two, tmp_path):
+    """A hook holds the first host at the door of its report until the test lets it in."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys, time\n"
+        "def wait(event, arguments):\n"
+        "    while event == 'import' and arguments[0] == 'jclf.report.html' and not os.path.exists(__file__ + '.go'):\n"
+        "        time.sleep(0.1)\n"
+        "sys.addaudithook(wait)"
+    )
+    first, second = start_two(tmp_path / "out", PYTHONPATH=f"{tmp_path}{os.pathsep}{Path(__file__).parents[2]}")
+    assert second.wait(timeout=200) == 0
+    assert first.poll() is None
+    (tmp_path / "sitecustomize.py.go").touch()
+    assert len(finished(first, tmp_path / "out"))
+
+
+def test_sigterm_ends_a_host(start_two, tmp_path):
+    first, second = start_two(tmp_path)
+    wait_for_files(first, tmp_path, 1)
+    second.terminate()
+    assert second.wait(timeout=60) == -signal.SIGTERM
+
+
+@pytest.mark.parametrize(("resolves_to", "bound"), [("127.0.1.1", "[::]:7"), ("10.1.2.3", "a:7"), ("127.0.0.1", "a:7")])
+def test_the_coordinator_listens_where_other_hosts_can_reach_it(resolves_to, bound, monkeypatch):
+    calls = []
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "")
+    monkeypatch.setattr("jax.config.update", lambda *_: None)
+    monkeypatch.setattr("jax.distributed.initialize", lambda *_, **options: calls.append(options))
+    monkeypatch.setattr(socket, "gethostbyname", lambda _: resolves_to)
+    start_jax("a:7,2,0")
+    assert calls[0]["coordinator_bind_address"] == bound
 
 
 def test_a_lost_host_ends_the_job_which_then_resumes(start_two, unbroken, tmp_path):

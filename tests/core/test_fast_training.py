@@ -1,5 +1,8 @@
 """Packed layers and the Gram form, each held to the plain Flax path through the public API."""
 
+import gc
+import re
+import weakref
 from functools import partial
 
 import flax.linen as nn
@@ -10,11 +13,13 @@ import pandas as pd
 import pytest
 
 import jclf
-from jclf.core import loop
-from jclf.core.convolutions import with_fast_convolutions
-from jclf.core.devices import local_mesh
+from experiments.common import PAPER
+from jclf.core import devices, loop
+from jclf.core.kernels import with_fast_convolutions
+from jclf.core.programs import KEPT, Program, program
 from jclf.fast import packed, shortlist
-from jclf.models import answers, mlp_packing
+from jclf.models import mlp_packing
+from jclf.models.examples import Shape
 
 HIDDEN = {1: [2, 5, 3], 2: [(2, 4), (5, 2), (3, 3)]}
 VARIED = [("logistic", 0.1, 0.2), ("arctan", 0.05, 0.0), ("arctan", 0.2, 2.0)]
@@ -66,16 +71,34 @@ def test_an_overflowing_network_leaves_its_neighbours_untouched():
     assert one.log_loss[2:].tolist() == other.log_loss[2:].tolist()
 
 
+@pytest.fixture
+def programs_for(monkeypatch):
+    """Every training, predicting and searching program from now on, as it is lowered for a platform."""
+
+    def watch(platform):
+        texts, jitted = [], Program.jitted
+
+        def lowering(program, *arguments):
+            function = jitted(program, *arguments)
+            if program.__name__ in ("advance", "answer", "lowest_scores"):
+                texts.append(jax.export.export(function, platforms=[platform])(*arguments).mlir_module())
+            return function
+
+        monkeypatch.setattr(Program, "jitted", lowering)
+        monkeypatch.setattr(devices, "has_fast_bfloat16", lambda: True)
+        return texts
+
+    return watch
+
+
+def products_in(program):
+    return [line for line in program.splitlines() if "stablehlo.dot_general" in line]
+
+
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_main_programs_lower_for_accelerators_in_full_float32(platform, monkeypatch):
-    programs = []
-
-    def lowered(function, *arguments):
-        programs.append(jax.export.export(function, platforms=[platform])(*arguments).mlir_module())
-
-    for module, name in ((loop, "advance"), (answers, "answer")):
-        real = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *arguments, real=real: lowered(real, *arguments) or real(*arguments))
+def test_the_main_programs_lower_for_accelerators_in_full_float32(platform, programs_for, monkeypatch):
+    programs = programs_for(platform)
+    monkeypatch.setenv("JCLF_ACCELERATOR_PATH", "1")
     for data, networks in [
         (rows(3), bundle(1, solver="adam", batch_size=5, epochs=1)),
         (rows(3), bundle(1, solver="lbfgs", epochs=1)),
@@ -83,16 +106,95 @@ def test_the_main_programs_lower_for_accelerators_in_full_float32(platform, monk
         (rows(3), jclf.MLP(dropout=0.1, epochs=1)),
         (rows(3), jclf.Logistic(solver="lbfgs", epochs=1)),
     ]:
-        jclf.sweep(data, networks, cv=jclf.Holdout(), score_train=False)
-    for dtype in (np.float32, np.int8):
-        arrays = np.zeros((1, 8, 16), dtype), np.zeros((64, 16), dtype), np.zeros(64, np.float32)
-        lowered(shortlist.lowest_scores, *arrays, shortlist._products, 4, local_mesh(0, 1))
+        jclf.sweep(data, networks, cv=2, score_train=False)
+    points, ones, mesh = rows(3, 16).x, np.ones(16), devices.local_mesh(0, 1)
+    shortlist.float_shortlist(points, ones, 2, mesh)(points, 4)
+    shortlist.rounded_shortlist(points, ones, mesh)(points, 4)
     assert len(programs) >= 11
-    for program in programs:
-        products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
-        assert products
-        assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
-        assert "xf64>" not in program
+    for text in programs:
+        assert products_in(text)
+        assert all("precision = [HIGHEST, HIGHEST]" in line for line in products_in(text))
+        assert "xf64>" not in text
+
+
+class TwoLayers(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(32, precision="highest")(nn.Dense(64)(x))[:, :3]
+
+
+@pytest.mark.parametrize(
+    ("networks", "rounded"),
+    [
+        ([jclf.MLP(64, batch_size=32)], 2),
+        (jclf.grid(jclf.MLP, hidden=[32, 33], batch_size=32), 2),
+        ([jclf.Network(TwoLayers(), optax.contrib.muon(0.01), batch_size=32)], 2),
+    ],
+    ids=["plain", "packed", "own module and optimiser"],
+)
+def test_bfloat16_is_for_the_models_large_products_alone(networks, rounded, programs_for):
+    """Here that is the first layer and its gradient: not thin layers, ones that ask for more, or the optimiser."""
+    programs, data = programs_for("cuda"), rows(3, 40)
+    halved, whole = (
+        jclf.sweep(data, [n.with_settings(epochs=3, precision=precision) for n in networks], cv=jclf.Holdout()).runs
+        for precision in ("bfloat16", "float32")
+    )
+    in_bfloat16 = [[line for line in products_in(program) if "xbf16>" in line] for program in programs]
+    assert {len(lines) for lines in in_bfloat16} == {rounded, 0}
+    assert all(re.search(r"-> tensor<[\dx]+f32>", line) for lines in in_bfloat16 for line in lines)
+    assert 0 < np.abs(halved.log_loss - whole.log_loss).max() < 0.01
+
+
+def test_only_large_minibatch_work_defaults_to_bfloat16():
+    small, large = Shape(1_000, 20, 3), Shape(60_000, 784, 10)
+    assert jclf.MLP(solver="adam").precision_for(large) == "bfloat16"
+    assert jclf.MLP(solver="adam").precision_for(small) == "float32"
+    assert {jclf.MLP(solver=solver).precision_for(large) for solver in ("gd", "lbfgs")} == {"float32"}
+    assert PAPER.with_settings(solver="sgd", batch_size=100).precision_for(large) == "float32"
+    for wrong in ({"precision": "float16"}, {"precision": "bfloat16", "solver": "lbfgs"}):
+        with pytest.raises(jclf.InputError, match="precision"):
+            jclf.MLP(**wrong)
+
+
+def test_bfloat16_moves_held_out_errors_less_than_seeds_do(real_data, monkeypatch):
+    real_data("mnist")
+    monkeypatch.setattr(devices, "has_fast_bfloat16", lambda: True)
+    data = jclf.load("mnist")
+    networks = jclf.grid(jclf.MLP(30, "arctan", "adam", epochs=3), precision=["bfloat16", "float32"])
+    runs = jclf.sweep(data.subset(slice(10_000)).replace(test=data.test), networks, seeds=5, score_train=False).runs
+    errors = runs.groupby("precision").error
+    assert abs(errors.mean().diff().iloc[1]) < errors.std().min() / 2
+
+
+@pytest.mark.parametrize(
+    "settings", [{"solver": "lbfgs"}, {"solver": "adam", "batch_size": 20}, {"solver": "gd"}], ids=str
+)
+def test_the_memory_estimate_covers_what_xla_allots_without_dwarfing_it(settings, monkeypatch):
+    rng, allotted, advance = np.random.default_rng(0), [], loop.advance
+
+    def measuring(problem, *rest):
+        memory = advance.jitted(problem, *rest).lower(problem, *rest).compile().memory_analysis()
+        held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+        allotted.append(held + memory.temp_size_in_bytes - problem.data.x.nbytes)
+        return advance(problem, *rest)
+
+    monkeypatch.setattr(loop, "advance", measuring)
+    data = jclf.Dataset(rng.normal(size=(1_500, 600)), rng.integers(3, size=1_500))
+    networks = jclf.grid(jclf.MLP, hidden=[1, 4, 16, 64], epochs=1, **settings)
+    jclf.sweep(data, networks, cv=jclf.Holdout(), score_train=False)
+    assert allotted[0] < jclf.MLP.working_bytes(networks, Shape.of(data)) < 4 * allotted[0]
+
+
+def test_only_the_programs_used_lately_are_kept(compiled):
+    @program()
+    def doubled(x):
+        return 2 * x
+
+    first = weakref.ref(doubled.jitted(np.zeros(1)))
+    for size in [*range(1, KEPT + 2), KEPT]:
+        assert doubled(np.ones(size)).sum() == 2 * size
+    gc.collect()
+    assert (first(), compiled().count("doubled")) == (None, KEPT + 1)
 
 
 @pytest.mark.parametrize(

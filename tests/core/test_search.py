@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 
 from jclf.core.devices import local_mesh
 from jclf.fast import search as module
+from jclf.fast.shortlist import rounded_shortlist
 from jclf.fast.votes import sorted_order
 
 KINDS = {
@@ -17,14 +19,18 @@ KINDS = {
     "ties": lambda rng, shape: rng.integers(2, size=shape).astype(float),
     "far from the origin": lambda rng, shape: 1.7e9 + rng.integers(-500, 500, size=shape) / 4,
     "tight clusters far apart": lambda rng, shape: rng.normal(size=shape) + 1e7 * rng.integers(2, size=(shape[0], 1)),
+    "heavy tails": lambda rng, shape: rng.standard_t(3, shape).astype(np.float32),
     "huge": lambda rng, shape: 1e30 * rng.normal(size=shape),
     "tiny": lambda rng, shape: 1e-30 * rng.normal(size=shape),
 }
 
 
-def search(points, queries, k, stretch, power, direct_work=0):
+def search(points, queries, k, stretch, power, direct_work=0, rounded=False):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(module, "DIRECT_WORK", direct_work)
+        patch.setattr(module, "ROUNDED_FEATURES", 0 if rounded else np.inf)
+        patch.setattr(module, "ROUNDED_POINTS", 0)
+        patch.setattr(module, "TRIAL_QUERIES", 20)
         return module.search(module.Index(points, stretch, power), queries, k, local_mesh(), lambda _: None)
 
 
@@ -50,13 +56,26 @@ def test_neighbours_are_those_of_a_float64_brute_force(kind, seed, features, pow
     np.testing.assert_allclose(distances, expected, rtol=1e-12)
     by_the_textbook = search(points, queries, 5, stretch, power, direct_work=np.inf)
     np.testing.assert_array_equal(by_the_textbook, (distances, indices))
+    np.testing.assert_array_equal(search(points, queries, 5, stretch, power, rounded=True), (distances, indices))
 
 
-def test_a_low_default_precision_and_an_absurd_query_change_nothing():
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_point_left_off_a_rounded_list_is_under_its_floor(kind):
+    queries, points = np.split(KINDS[kind](np.random.default_rng(0), (730, 40)), [30])
+    listed, floor = rounded_shortlist(points, np.ones(40), local_mesh())(queries, 26)
+    distances = cdist(queries.astype(float), points.astype(float))
+    fifth = np.sort(distances)[:, 4]
+    np.put_along_axis(distances, listed, np.inf, axis=1)
+    assert np.all(distances.min(axis=1) >= floor)
+    assert np.mean(fifth < floor) > 0.8 or kind == "tight clusters far apart"  # and it is high enough to be of use
+
+
+@pytest.mark.parametrize("rounded", [False, True])
+def test_a_low_default_precision_and_an_absurd_query_change_nothing(rounded):
     queries, points = np.split(np.random.default_rng(0).normal(size=(730, 40)), [30])
     queries[0] *= 1e45
     with jax.default_matmul_precision("bfloat16"):
-        found = search(points, queries, 5, np.ones(40), 2)
+        found = search(points, queries, 5, np.ones(40), 2, rounded=rounded)
     np.testing.assert_array_equal(found.indices, brute_force(points, queries, 5, np.ones(40), 2)[1])
 
 

@@ -1,0 +1,48 @@
+"""`jax.jit` for jclf's own programs, keeping only those that were used lately."""
+
+from collections.abc import Callable, Hashable
+from functools import lru_cache, update_wrapper, wraps
+from typing import Any
+
+import jax
+
+KEPT = 24
+"""Programs kept of each function. A training loop takes about 15 MB, and XLA never lets one go by itself."""
+
+
+class Program:
+    """A function that is compiled again for each shape of its arguments. It cannot be called from inside `jit`.
+
+    `hints` turns the arguments into options for the compiler. The other options are those of `jax.jit`.
+    """
+
+    def __init__(self, function: Callable, hints: Callable[..., dict] = lambda *_: {}, **options: Any) -> None:
+        update_wrapper(self, function)
+
+        @lru_cache(KEPT)
+        def jitted_for(outline: Hashable, **compiler_options: Any) -> Any:
+            # JAX keeps a function's programs for as long as the function lives, so each outline gets a copy.
+            copy = wraps(function)(lambda *arguments: function(*arguments))
+            return jax.jit(copy, compiler_options=compiler_options, **options)
+
+        self._jitted_for, self._hints, self._static = jitted_for, hints, options.get("static_argnums", ())
+
+    def jitted(self, *arguments: Any) -> Any:
+        static = tuple(arguments[place] for place in self._static)
+        traced = [argument for place, argument in enumerate(arguments) if place not in self._static]
+        return self._jitted_for(
+            (static, outline_of(traced)), xla_cpu_prefer_vector_width=512, **self._hints(*arguments)
+        )
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.jitted(*arguments)(*arguments)
+
+
+def program(**options: Any) -> Callable[[Callable], Program]:
+    return lambda function: Program(function, **options)
+
+
+def outline_of(tree: Any) -> Hashable:
+    """A pytree's structure and shapes. Trees with the same outline can share a program, or be stacked."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple((getattr(leaf, "shape", ()), getattr(leaf, "dtype", None)) for leaf in leaves)
