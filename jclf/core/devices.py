@@ -59,10 +59,16 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @cache
+def is_recent_x86() -> bool:
+    """Whether the CPU has 512-bit vectors, and bfloat16 products in them. Only Linux is asked."""
+    flags = Path("/proc/cpuinfo")
+    return flags.exists() and "avx512_bf16" in flags.read_text()
+
+
 def has_fast_bfloat16() -> bool:
-    device, flags = jax.local_devices()[0], Path("/proc/cpuinfo")
+    device = jax.local_devices()[0]
     if device.platform == "cpu":
-        return flags.exists() and "avx512_bf16" in flags.read_text()
+        return is_recent_x86()
     return not str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))  # NVIDIA before Ampere
 
 

@@ -6,8 +6,12 @@ from typing import Any
 
 import jax
 
+from jclf.core.devices import is_recent_x86
+
 KEPT = 24
 """Programs kept of each function. A training loop takes about 15 MB, and XLA never lets one go by itself."""
+# These gain about a tenth. JAX 0.10 gets arctan wrong with them, so they are used only where they have been tested.
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512} if jax.__version_info__ >= (0, 12, 2) and is_recent_x86() else {}
 
 
 class Program:
@@ -30,9 +34,7 @@ class Program:
     def jitted(self, *arguments: Any) -> Any:
         static = tuple(arguments[place] for place in self._static)
         traced = [argument for place, argument in enumerate(arguments) if place not in self._static]
-        return self._jitted_for(
-            (static, outline_of(traced)), xla_cpu_prefer_vector_width=512, **self._hints(*arguments)
-        )
+        return self._jitted_for((static, outline_of(traced)), **_WIDE_VECTORS, **self._hints(*arguments))
 
     def __call__(self, *arguments: Any) -> Any:
         return self.jitted(*arguments)(*arguments)

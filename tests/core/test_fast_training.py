@@ -11,6 +11,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+from scipy.special import erf
 
 import jclf
 from experiments.common import PAPER
@@ -183,6 +184,15 @@ def test_the_memory_estimate_covers_what_xla_allots_without_dwarfing_it(settings
     networks = jclf.grid(jclf.MLP, hidden=[1, 4, 16, 64], epochs=1, **settings)
     jclf.sweep(data, networks, cv=jclf.Holdout(), score_train=False)
     assert allotted[0] < jclf.MLP.working_bytes(networks, Shape.of(data)) < 4 * allotted[0]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_compilers_hints_change_no_function(dtype):
+    names = ["arctan", "tanh", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sqrt", "cbrt", "arcsinh", "cosh"]
+    x = np.linspace(0.01, 1.5, 4_099, dtype=dtype)
+    with devices.host_float64():
+        found = Program(lambda x: [getattr(jax.numpy, name)(x) for name in names] + [jax.lax.erf(x)])(x)
+    np.testing.assert_allclose(found, [getattr(np, name)(x) for name in names] + [erf(x)], rtol=1e-5, atol=1e-6)
 
 
 def test_only_the_programs_used_lately_are_kept(compiled):
