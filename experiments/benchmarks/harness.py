@@ -20,7 +20,7 @@ Contender = Callable[[], Call]
 FLOAT32 = "jclf in float32"
 """A contender that shows what the default precision gains. It is no peer."""
 LONG_CALL = 15
-"""A peer that takes more seconds than this is called once. Peers compile nothing, so their calls are alike."""
+"""A peer that takes more seconds than this at first gets only one later call."""
 
 
 class Timed(NamedTuple):
@@ -98,7 +98,7 @@ def measure(contenders: dict[str, Contender], repeats: int) -> dict[str, Measure
                 stack.callback(pool.submit, _finish)
         for turn in range(1 + repeats):
             for name, pool in pools.items():
-                if turn == 0 or name.startswith("jclf") or calls[name][0][0] < LONG_CALL:
+                if turn <= 1 or name.startswith("jclf") or calls[name][0][0] < LONG_CALL:
                     calls[name].append(pool.submit(_call).result())
     return {name: _summarise(made) if made else None for name, made in calls.items()}
 

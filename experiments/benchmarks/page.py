@@ -14,13 +14,14 @@ from jclf.report import to_markdown
 
 METHOD = f"""Written by `python -m experiments.benchmarks`. Each contender runs in a process of its own with all the
 cores, and they take turns. R's nnet can use only one. Settings that hold OpenBLAS to an old kernel are unset, and
-the kernels in use are listed. "First" is the first call, with any compiling; "later" is the
-median of the calls after it. A peer that takes over {LONG_CALL} s is called once. Memory is the peak of the largest
-single process, data included, so it understates a peer with two workers. "Of peak" is the work's main matrix products
-as a share of the float32 peak that JAX reached in that run; bfloat16 and int8 products can pass 100%. Networks
-train at the default [precision](../../docs/methods.md#precision) unless marked, and their peers in float32.
-scikit-learn has no arctan, so it runs tanh. Times on a shared machine are noisy: only
-ratios within one run carry over."""
+the kernels in use are listed. "First" is the first call, with any compiling, and on the census table with the imports
+too. "Later" is the median of the calls after it, of which a peer gets only one if its first takes over {LONG_CALL} s.
+
+Networks train at the default [precision](../../docs/methods.md#precision) unless marked, and their peers in float32.
+scikit-learn has no arctan, so it runs tanh. Memory is the peak of the largest single process, data included, so it
+understates a peer with two workers. "Of peak" is the work's main matrix products as a share of the float32 peak that
+JAX reached in that run; bfloat16 and int8 products can pass 100%. Times on a shared machine are noisy: only ratios
+within one run carry over."""
 
 
 def write_page(folder: Path) -> None:

@@ -59,16 +59,19 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @cache
-def is_recent_x86() -> bool:
-    """Whether the CPU has 512-bit vectors, and bfloat16 products in them. Only Linux is asked."""
+def has_recent_cpu_kernels() -> bool:
+    """Whether the CPU has 512-bit vectors and bfloat16 products, and JAX uses them well. Only Linux is asked.
+
+    JAX 0.10 is often slower with those products, and computes arctan wrongly in those vectors.
+    """
     flags = Path("/proc/cpuinfo")
-    return flags.exists() and "avx512_bf16" in flags.read_text()
+    return jax.__version_info__ >= (0, 12, 2) and flags.exists() and "avx512_bf16" in flags.read_text()
 
 
 def has_fast_bfloat16() -> bool:
     device = jax.local_devices()[0]
     if device.platform == "cpu":
-        return is_recent_x86()
+        return has_recent_cpu_kernels()
     return not str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))  # NVIDIA before Ampere
 
 

@@ -28,6 +28,7 @@ from jclf.core.training import TrainState
 CURVE_POINTS = 1000
 """The most epochs between two pauses. Curves are collected at each pause, so the number of epochs is not a shape."""
 FULL_BATCH_STRIDE = 50
+"""On an accelerator, the most full-batch epochs between two checks for convergence."""
 
 
 @jax.tree_util.register_dataclass
@@ -90,17 +91,8 @@ def next_epoch(problem: Problem, seed: SeedState, epoch: Array) -> SeedState:
         step = kernels.with_fast_convolutions(step)
     if learner.precision == "bfloat16" and devices.has_fast_bfloat16():
         step = kernels.with_bfloat16_products(step)
-    state, loss, first_loss = training.train_epoch(
-        step,
-        seed.state,
-        problem.data,
-        seed.key,
-        epoch,
-        problem.batch_size,
-        problem.rows,
-        watch.best.shape,
-        problem.steps,
-    )
+    sizes = problem.batch_size, problem.rows, watch.best.shape, problem.steps
+    state, loss, first_loss = training.train_epoch(step, seed.state, problem.data, seed.key, epoch, *sizes)
     params, loss = problem.solver.answer(state, loss)
     variables = {"params": params, **state.model_state}
 
@@ -202,10 +194,8 @@ def run(
     axis_of_epochs = 2 if problem.has_folds else 1
     for length in lengths:
         while running and done < length:
-            began, last = (
-                time.perf_counter(),
-                min(done + problem.stride * max(1, epochs_at_once // problem.stride), length),
-            )
+            strides = max(1, epochs_at_once // problem.stride)
+            began, last = time.perf_counter(), min(done + strides * problem.stride, length)
             seeds = advance(problem, seeds, np.int32(done), np.int32(last), mesh)
             curves.append(np.array(seeds.curves).take(np.arange(done, last) % CURVE_POINTS, axis_of_epochs))
             running = bool(np.any(np.array(seeds.watch.status) == RUNNING))

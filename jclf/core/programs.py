@@ -6,12 +6,11 @@ from typing import Any
 
 import jax
 
-from jclf.core.devices import is_recent_x86
+from jclf.core.devices import has_recent_cpu_kernels
 
 KEPT = 24
 """Programs kept of each function. A training loop takes about 15 MB, and XLA never lets one go by itself."""
-# These gain about a tenth. JAX 0.10 gets arctan wrong with them, so they are used only where they have been tested.
-_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512} if jax.__version_info__ >= (0, 12, 2) and is_recent_x86() else {}
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512} if has_recent_cpu_kernels() else {}  # They gain about a tenth.
 
 
 class Program:

@@ -49,10 +49,13 @@ def scanner(points: Table, score: Score, mesh: Mesh) -> Callable[[Table, int], t
     facts[0][count:] = np.inf  # Padding is never chosen.
     placed = replicate(Table(points.rows, facts), mesh)
     largest_block = max(1, min(512, SCORES_PER_BLOCK // room))
+    smallest_block = (
+        2 if points.rows.dtype == np.int8 else 1
+    )  # An int8 product with one vector can miss the fast kernel.
 
     def scan(queries: Table, length: int) -> tuple[np.ndarray, np.ndarray]:
         asked = len(queries.rows)
-        block = next((size for size in (1, 32, 128) if asked <= size < largest_block), largest_block)
+        block = next((size for size in (smallest_block, 32, 128) if asked <= size < largest_block), largest_block)
         blocks = math.ceil(asked / block / mesh.size) * mesh.size
 
         def in_blocks(values: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jclf.core import loop, losses
-from jclf.core.devices import BLOCK_ROWS, on_accelerator, rounded_up
+from jclf.core.devices import BLOCK_ROWS, aligned_zeros, on_accelerator, rounded_up
 from jclf.core.learners import FlaxLearner, Learner, Solver
 from jclf.core.programs import outline_of
 from jclf.core.stopping import NEVER, Stopping
@@ -280,7 +280,9 @@ def _queries(job: Job, scale: str, batches: Batches) -> np.ndarray:
     """The held-out rows in the form of the training rows."""
     shape = len(job.queries), batches.x.shape[1]
     if batches.x.dtype == job.queries.dtype == np.uint8 and job.queries.shape == shape:
-        return job.queries
+        aligned = aligned_zeros(shape, np.uint8)
+        aligned[:] = job.queries
+        return aligned
     return scaling_for(job.train, scale).apply(job.queries, shape=shape)
 
 
