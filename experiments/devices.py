@@ -67,7 +67,7 @@ def _load(name: str, quick: bool) -> jclf.Dataset:
 
 def compare(title: str, quick: bool) -> dict[str, Any]:
     note(title)
-    measured = measure({side: partial(_sweeping, title, side, quick) for side in ("cpu", "device")}, int(not quick))
+    measured = measure({side: partial(_sweeping, title, side, quick) for side in ("cpu", "device")}, repeats=1)
     cpu, device = measured["cpu"], measured["device"]
     if cpu is None or device is None:
         raise jclf.InputError(f"{title} could not be run.")

@@ -104,6 +104,6 @@ def test_the_textbook_study_gives_the_same_errors_with_either_gradient(capsys):
 
 def test_the_device_check_compares_two_processes(monkeypatch, process_env):
     monkeypatch.setenv("PYTHONPATH", process_env["PYTHONPATH"])
-    row = import_module("experiments.devices").compare("Minibatch networks in float32", quick=True)
+    row = import_module("experiments.devices").compare("L-BFGS networks in 5 folds", quick=True)
     assert row["agrees"] == "yes"
-    assert row["largest gap"] > 0  # The two paths sum in different orders.
+    assert row["largest gap"] < 1e-4
