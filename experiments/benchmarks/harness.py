@@ -99,6 +99,7 @@ def measure(contenders: dict[str, Contender], repeats: int) -> dict[str, Measure
         for turn in range(1 + repeats):
             for name, pool in pools.items():
                 if turn <= 1 or name.startswith("jclf") or calls[name][0][0] < LONG_CALL:
+                    time.sleep(0.25)  # After a call, BLAS threads spin for a while, and would slow the next contender.
                     calls[name].append(pool.submit(_call).result())
     return {name: _summarise(made) if made else None for name, made in calls.items()}
 

@@ -27,6 +27,8 @@ from jclf.core.training import TrainState
 
 CURVE_POINTS = 1000
 """The most epochs between two pauses. Curves are collected at each pause, so the number of epochs is not a shape."""
+SECONDS_AT_ONCE = 0.05
+"""When every core is busy, XLA can hold each step's scratch memory until the loop returns, at gigabytes a second."""
 FULL_BATCH_STRIDE = 50
 """On an accelerator, the most full-batch epochs between two checks for convergence."""
 
@@ -185,7 +187,7 @@ def run(
     """Train every seed, and yield the result after each of these rising numbers of epochs.
 
     `keys` and `variables` have a leading axis of seeds that `mesh` divides. A compiled loop cannot be interrupted,
-    so it runs about a second at a time, and `tick` gets the share done in between. Where the pauses fall has no
+    so it runs for a moment at a time, and `tick` gets the share done in between. Where the pauses fall has no
     effect on the result.
     """
     problem = replicate(problem, mesh)
@@ -199,8 +201,8 @@ def run(
             seeds = advance(problem, seeds, np.int32(done), np.int32(last), mesh)
             curves.append(np.array(seeds.curves).take(np.arange(done, last) % CURVE_POINTS, axis_of_epochs))
             running = bool(np.any(np.array(seeds.watch.status) == RUNNING))
-            epochs_per_second = int((last - done) / (time.perf_counter() - began))
-            done, epochs_at_once = last, min(30 * (last - done), CURVE_POINTS, epochs_per_second)
+            epochs_in_time = int((last - done) * SECONDS_AT_ONCE / (time.perf_counter() - began))
+            done, epochs_at_once = last, min(30 * (last - done), CURVE_POINTS, epochs_in_time)
             tick(done / lengths[-1])
         # Copies, because the next call to `advance` reuses the memory of these arrays.
         kept, status, epochs = jax.tree.map(np.array, (seeds.kept, seeds.watch.status, seeds.watch.epochs))
