@@ -27,8 +27,6 @@ from jclf.core.training import TrainState
 
 CURVE_POINTS = 1000
 """The most epochs between two pauses. Curves are collected at each pause, so the number of epochs is not a shape."""
-SECONDS_AT_ONCE = 0.05
-"""When every core is busy, XLA can hold each step's scratch memory until the loop returns, at gigabytes a second."""
 FULL_BATCH_STRIDE = 50
 """On an accelerator, the most full-batch epochs between two checks for convergence."""
 
@@ -193,6 +191,9 @@ def run(
     problem = replicate(problem, mesh)
     seeds = shard(start(problem, *shard((keys, variables), mesh)), mesh)
     done, epochs_at_once, running, curves = 0, 1, True, []
+    # When every core is busy, XLA can hold each step's scratch memory until the loop returns, so many small steps
+    # must pause often. Full-batch steps must not, as their large buffers are set up again after each pause.
+    seconds_at_once = 0.05 if problem.batch_size else 1.0
     axis_of_epochs = 2 if problem.has_folds else 1
     for length in lengths:
         while running and done < length:
@@ -201,7 +202,7 @@ def run(
             seeds = advance(problem, seeds, np.int32(done), np.int32(last), mesh)
             curves.append(np.array(seeds.curves).take(np.arange(done, last) % CURVE_POINTS, axis_of_epochs))
             running = bool(np.any(np.array(seeds.watch.status) == RUNNING))
-            epochs_in_time = int((last - done) * SECONDS_AT_ONCE / (time.perf_counter() - began))
+            epochs_in_time = int((last - done) * seconds_at_once / (time.perf_counter() - began))
             done, epochs_at_once = last, min(30 * (last - done), CURVE_POINTS, epochs_in_time)
             tick(done / lengths[-1])
         # Copies, because the next call to `advance` reuses the memory of these arrays.
