@@ -41,7 +41,7 @@ def write_page(folder: Path) -> None:
             ratios, tops = own.ratio.reindex(ours.index), places + index * height
             ax.barh(tops, ratios, height, align="edge", label=name)
             for top, ratio in zip(tops, ratios, strict=True):
-                ax.text(1.05 * ratio, top + height / 2, _rounded(ratio), va="center", fontsize=8)
+                ax.annotate(_rounded(ratio), (1.01, top + height / 2), xycoords=ax.get_yaxis_transform(), va="center")
         ax.vlines(ours.target, places - 0.05, places + 0.85, color="black", label="target")
         ax.set(
             xscale="log",
