@@ -159,6 +159,8 @@ def test_penalties_and_intercepts_give_scikit_learns_coefficients_and_zeros(load
     x, y = load(return_X_y=True)
     x = StandardScaler().fit_transform(x) + 0.5
     ours = estimators.LogisticRegression(**settings).fit(x, y)
+    known = linear_model.LogisticRegression().get_params()  # From 1.10 on, l1_ratio alone sets the penalty.
+    settings = {name: value for name, value in settings.items() if name in known}
     theirs = linear_model.LogisticRegression(**settings, tol=1e-9, max_iter=50_000, random_state=0).fit(x, y)
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=2e-4)
     np.testing.assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
