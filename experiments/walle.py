@@ -20,8 +20,8 @@ from experiments.common import Out, Quick, TablesOnly
 from jclf import report
 from jclf.cli.process import clean_exits, note
 from jclf.core import losses
-from jclf.data.builtin import simulated
-from jclf.data.builtin.downloads import data_dir
+from jclf.readers.builtin import simulated
+from jclf.readers.builtin.downloads import data_dir
 
 QUERIES = [(18.5, 43), (8.4, 9.26), (7.5, 5.8)]
 POSTS_KNN = jclf.KNN(20, scale="minmax")

@@ -2,7 +2,6 @@ from . import core as core
 from . import estimators as estimators
 from . import report as report
 from .data.dataset import Dataset as Dataset
-from .data.load import load as load
 from .engine.splits import Folds as Folds
 from .engine.splits import Holdout as Holdout
 from .engine.splits import with_test_split as with_test_split
@@ -20,6 +19,7 @@ from .models.model import fit as fit
 from .models.model_file import load_model as load_model
 from .models.network import Network as Network
 from .models.perceptron import Perceptron as Perceptron
+from .readers.load import load as load
 from .selection.metrics import confusion_table as confusion_table
 from .selection.results import Results as Results
 from .selection.saved import read_runs as read_runs

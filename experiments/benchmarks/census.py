@@ -8,8 +8,8 @@ import numpy as np
 import jclf
 from experiments.benchmarks.harness import Call, Work
 from experiments.benchmarks.networks import errors_agree
-from jclf.data.builtin.downloads import data_dir
 from jclf.data.encoding import encode, fit_encoding
+from jclf.readers.builtin.downloads import data_dir
 
 SIZES, ACTIVATIONS, SEEDS, EPOCHS, BATCH, TRAIN_ROWS = (4, 8, 12, 16, 32), ("tanh", "relu"), 6, 20, 128, 26_000
 

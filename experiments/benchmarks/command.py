@@ -14,8 +14,8 @@ import numpy as np
 
 import jclf
 from experiments.benchmarks.harness import Call, Work
-from jclf.data.builtin.downloads import data_dir
-from jclf.data.folds import assign_folds
+from jclf.data.dependence.folds import assign_folds
+from jclf.readers.builtin.downloads import data_dir
 
 
 def _penguins() -> Path:

@@ -9,7 +9,7 @@ import numpy as np
 
 import jclf
 from experiments.benchmarks.harness import Call, Contender
-from jclf.data.builtin.downloads import data_dir
+from jclf.readers.builtin.downloads import data_dir
 
 
 def synthetic(seeds: int = 2, rows: int = 20_000, features: int = 100) -> Call:

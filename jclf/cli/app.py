@@ -111,7 +111,7 @@ def sweep(
       jclf sweep photos --model mlp --hidden 3,6,10 --activation logistic,arctan
     """
     with clean_exits():
-        from jclf.data.load import load
+        from jclf.readers.load import load
 
         grid = {"kinds": _words(model), "activation": _words(activation), "k": _counts(k, "--k")}
         sizes = [size for word in _words(hidden) for size in _layers(word)]

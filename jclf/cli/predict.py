@@ -8,10 +8,10 @@ import pandas as pd
 
 from jclf.cli.process import emit, note
 from jclf.data.oddities import notes_on_new_rows
-from jclf.data.queries import read_queries
 from jclf.data.tables.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
-from jclf.data.tables.table import counted
+from jclf.data.wording import counted
 from jclf.models.model_file import load_model
+from jclf.readers.queries import read_queries
 from jclf.report.text import to_csv
 from jclf.selection.views import side_by_side
 

@@ -14,7 +14,7 @@ import numpy as np
 from jclf.cli.process import emit, note
 from jclf.data.dataset import Dataset
 from jclf.data.tables.labels import match_labels
-from jclf.data.tables.table import counted, listing
+from jclf.data.wording import counted, listing
 from jclf.engine import hosts
 from jclf.engine.splits import make_splits
 from jclf.engine.store import Store, data_digest

@@ -1,1 +1,1 @@
-"""Data sets: reading, validating and encoding them. NumPy and pandas only, so that it starts quickly."""
+"""A `Dataset`, its schema and its encoding. NumPy and pandas only, so that it starts quickly."""

@@ -10,12 +10,14 @@ import pandas as pd
 from jaxtyping import Num
 
 from jclf.data import limits
+from jclf.data.names import match_name, suggestion
 from jclf.data.oddities import has_measurements
 from jclf.data.schema import UNSEEN, Column, Reading, Schema
 from jclf.data.tables.cells import read_cells
 from jclf.data.tables.columns import SourceColumn, read_new_values
 from jclf.data.tables.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
-from jclf.data.tables.table import Table, counted, listing, match_name, suggestion
+from jclf.data.tables.table import Table
+from jclf.data.wording import counted, listing
 from jclf.errors import InputError
 
 

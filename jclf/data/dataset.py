@@ -12,6 +12,7 @@ import pandas as pd
 from jaxtyping import Float, Int, Num
 
 from jclf.data.arrays import as_frame, conform_array, conform_table, read_array, with_ranges
+from jclf.data.names import suggestion
 from jclf.data.oddities import notes_on_new_rows, notes_on_training_rows
 from jclf.data.schema import Schema
 from jclf.data.tables.features import Overrides
@@ -25,7 +26,8 @@ from jclf.data.tables.labels import (
     read_labels,
     unite_classes,
 )
-from jclf.data.tables.table import Table, counted, listing, suggestion
+from jclf.data.tables.table import Table
+from jclf.data.wording import counted, listing
 from jclf.errors import InputError
 
 

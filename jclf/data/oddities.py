@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Num
 
 from jclf.data.schema import Schema
-from jclf.data.tables.table import counted
+from jclf.data.wording import counted
 
 WILD_GAP = 10
 """A wild cell lies beyond an empty stretch this many times as wide as the values on the other side of it."""

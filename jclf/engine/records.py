@@ -83,9 +83,10 @@ def trainer() -> str:
         "core/*.py",
         "fast/*.py",
         "models/*.py",
+        "data/bends.py",
         "data/encoding.py",
         "data/oddities.py",
-        "data/folds.py",
+        "data/dependence/folds.py",
         "engine/jobs.py",
         "engine/schedule.py",
     )

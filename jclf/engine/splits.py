@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from jclf.data.copies import by_first_appearance
 from jclf.data.dataset import Dataset
-from jclf.data.folds import assign_folds, consecutive_folds, holdout, stratified_order
-from jclf.data.units import BLOCKS, units_of
+from jclf.data.dependence.copies import by_first_appearance
+from jclf.data.dependence.folds import assign_folds, consecutive_folds, holdout, stratified_order
+from jclf.data.dependence.units import BLOCKS, units_of
 from jclf.errors import InputError
 from jclf.models.settings import is_count
 

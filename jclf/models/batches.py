@@ -8,7 +8,7 @@ from jaxtyping import Float, Real
 
 from jclf.core.devices import aligned_zeros, replicate
 from jclf.core.losses import Batch
-from jclf.data.folds import holdout
+from jclf.data.dependence.folds import holdout
 from jclf.models.examples import Examples, once_per_split
 from jclf.models.scaling import scaling_for
 

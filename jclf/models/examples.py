@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Float, Int, Real
 
 from jclf.data.bends import RAMPS
-from jclf.data.copies import Codes, by_first_appearance
 from jclf.data.dataset import Dataset
+from jclf.data.dependence.copies import Codes, by_first_appearance
+from jclf.data.dependence.units import units_of
 from jclf.data.encoding import Encoding, encode, encoded_width, fit_encoding, unchanged, with_bends
-from jclf.data.units import units_of
 from jclf.errors import InputError
 
 Encoded = Real[np.ndarray, "rows features"]

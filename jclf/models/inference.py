@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from jclf.data.encoding import Encoding
 from jclf.data.schema import Schema
-from jclf.data.tables.table import counted, listing
+from jclf.data.wording import counted, listing
 from jclf.errors import InputError
 from jclf.models.candidate import Params
 from jclf.models.scaling import Scaling

@@ -16,7 +16,6 @@ from jclf.core.devices import host_mesh, local_mesh
 from jclf.data.dataset import Dataset
 from jclf.data.encoding import Encoding, encode, encode_with
 from jclf.data.oddities import notes_on_new_rows
-from jclf.data.queries import Queries, read_queries
 from jclf.data.schema import Schema
 from jclf.errors import InputError
 from jclf.fast.search import Neighbours
@@ -30,6 +29,7 @@ from jclf.models.logistic import Logistic
 from jclf.models.scikit import as_candidate
 from jclf.models.settings import is_plain
 from jclf.models.trainable import Trainable
+from jclf.readers.queries import Queries, read_queries
 from jclf.version import __version__
 
 FORMAT = 2

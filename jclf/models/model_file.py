@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jclf.data.encoding import Encoding, encode
-from jclf.data.files import read_npz
 from jclf.data.limits import check_cells
 from jclf.data.schema import Schema
 from jclf.errors import InputError
@@ -19,6 +18,7 @@ from jclf.models.archive import read_json_array
 from jclf.models.candidate import Candidate, History
 from jclf.models.model import FORMAT, Decision, Model
 from jclf.models.settings import Unsaved
+from jclf.readers.files import read_npz
 
 MODEL_FILE = "model.npz"
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jclf.data.tables.table import counted
-from jclf.data.units import units_of
+from jclf.data.dependence.units import units_of
+from jclf.data.wording import counted
 from jclf.engine.records import environment
 from jclf.selection.metrics import NAMES
 from jclf.selection.results import Results

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
 from jclf.data.dataset import Dataset
-from jclf.data.tables.table import counted
+from jclf.data.wording import counted
 from jclf.errors import InputError
 from jclf.models.model import Model
 from jclf.report.axes import axes_or_new, legend_above, literal

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from jclf.data.units import units_of
+from jclf.data.dependence.units import units_of
 from jclf.models.candidate import FAILED
 from jclf.models.examples import Shape
 from jclf.models.logistic import Logistic

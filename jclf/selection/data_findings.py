@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from jclf.data.copies import first_rows
 from jclf.data.dataset import Dataset
+from jclf.data.dependence.copies import first_rows
+from jclf.data.dependence.units import Units, units_of, unseen_test_rows
 from jclf.data.tables.ids import named_as_subject
-from jclf.data.tables.table import counted
-from jclf.data.units import Units, units_of, unseen_test_rows
+from jclf.data.wording import counted
 from jclf.engine.splits import Split
 from jclf.selection.findings import Finding
 

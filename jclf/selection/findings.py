@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from jclf.data.tables.table import counted
+from jclf.data.wording import counted
 from jclf.models.candidate import FAILED, Labels, Probabilities
 from jclf.selection.headline import Headline
 from jclf.selection.metrics import NAMES, shown

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jclf.data.dataset import Dataset
-from jclf.data.units import units_of
+from jclf.data.dependence.units import units_of
 from jclf.engine.jobs import run_plan
 from jclf.engine.plan import Plan
 from jclf.engine.records import Run, RunKey

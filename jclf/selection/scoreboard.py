@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float, Int
 
-from jclf.data.units import units_of, unseen_test_rows
+from jclf.data.dependence.units import units_of, unseen_test_rows
 from jclf.engine.plan import Plan
 from jclf.engine.records import Run, RunKey
 from jclf.errors import InputError

@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 from scipy.stats import norm, uniform
 
-from jclf.data.builtin import faces, named, simulated
-from jclf.data.load import load
 from jclf.errors import InputError
+from jclf.readers.builtin import faces, named, simulated
+from jclf.readers.load import load
 
 IMAGES = gzip.compress(bytes.fromhex("00000803 00000002 00000001 00000002 01020304"))
 LABELS = gzip.compress(bytes.fromhex("00000801 00000002 0509"))
@@ -168,7 +168,7 @@ def test_the_bayes_rule_attains_the_stated_accuracy_on_waste():
 
 def test_reading_a_table_imports_nothing_slow(tmp_path):
     (tmp_path / "t.csv").write_text("x,y\n1,a\n2,b\n")
-    script = "import sys; from jclf.data.load import load; load(sys.argv[1]); print(*sys.modules)"
+    script = "import sys; from jclf import load; load(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, tmp_path / "t.csv"], text=True).split()
     assert not {"jax", "sklearn", "scipy", "pooch", "PIL"} & set(modules)
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from jclf.data import limits
 from jclf.data.dataset import Dataset
-from jclf.data.files import read_idx, read_npz
-from jclf.data.load import load
 from jclf.errors import InputError
+from jclf.readers.files import read_idx, read_npz
+from jclf.readers.load import load
 
 IMAGES = np.arange(48, dtype=np.uint8).reshape(4, 3, 4)
 

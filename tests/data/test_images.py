@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from jclf.data.load import load
-from jclf.data.queries import read_queries
 from jclf.errors import InputError
+from jclf.readers.load import load
+from jclf.readers.queries import read_queries
 
 PICTURE = (np.arange(24).reshape(4, 6) * 10).astype(np.uint8)
 

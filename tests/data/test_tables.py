@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jclf.data.load import load
-from jclf.data.queries import read_queries
 from jclf.errors import InputError
+from jclf.readers.load import load
+from jclf.readers.queries import read_queries
 
 CLEAN = """\
 año,peso,región,clase

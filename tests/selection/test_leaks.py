@@ -8,7 +8,7 @@ from sklearn.model_selection import KFold
 from sklearn.neighbors import NearestNeighbors
 
 import jclf
-from jclf.data.units import units_of
+from jclf.data.dependence.units import units_of
 from jclf.models.examples import Examples
 
 MEMORISERS = jclf.grid(jclf.KNN, k=[1, 5])

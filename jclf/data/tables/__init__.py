@@ -1,1 +1,1 @@
-"""The table reader: from a file to cells, to columns, to features and labels."""
+"""From the cells of a table to features and labels."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, time
@@ -69,12 +68,6 @@ def as_text(value: Any) -> str:
     if isinstance(value, datetime) and value is not pd.NaT and value.time() == time():
         return value.date().isoformat()
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-
-
-def spelling_key(text: str) -> str:
-    """The key under which spellings that differ only in case, spacing or a final full stop are the same."""
-    folded = unicodedata.normalize("NFKC", " ".join(text.split())).casefold()
-    return folded.removesuffix(".") or folded
 
 
 def matches(texts: pa.Array, pattern: str) -> Bool[np.ndarray, " texts"]:

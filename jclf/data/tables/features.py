@@ -17,7 +17,8 @@ from jclf.data.tables.columns import SourceColumn, read_values
 from jclf.data.tables.ids import FEW, named_as_id, why_an_id
 from jclf.data.tables.labels import declared_order, in_declared_order, literal_words, merge_spellings
 from jclf.data.tables.numbers import Numbers
-from jclf.data.tables.table import Table, counted, listing
+from jclf.data.tables.table import Table
+from jclf.data.wording import counted, listing
 from jclf.errors import InputError
 
 MAX_LEVELS = 1_000

@@ -7,7 +7,7 @@ import re
 import numpy as np
 from jaxtyping import Float, Int
 
-from jclf.data.tables.table import name_key
+from jclf.data.names import name_key
 
 FEW = 10
 _ID_NAME = re.compile(

@@ -15,7 +15,8 @@ from jclf.data.tables import labels
 from jclf.data.tables.cells import read_cells
 from jclf.data.tables.columns import SourceColumn, read_values
 from jclf.data.tables.features import Features, Overrides, read_features
-from jclf.data.tables.table import Table, counted, listing
+from jclf.data.tables.table import Table
+from jclf.data.wording import counted, listing
 from jclf.errors import InputError
 
 

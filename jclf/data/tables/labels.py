@@ -11,9 +11,11 @@ import pandas as pd
 from jaxtyping import Int
 
 from jclf.data import limits
-from jclf.data.tables.cells import Cells, as_text, matches, read_cells, spelling_key
+from jclf.data.names import spelling_key
+from jclf.data.tables.cells import Cells, as_text, matches, read_cells
 from jclf.data.tables.numbers import parse_numbers
-from jclf.data.tables.table import Table, listing
+from jclf.data.tables.table import Table
+from jclf.data.wording import listing
 from jclf.errors import InputError
 
 BLANK_LABEL = -1

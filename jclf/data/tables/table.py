@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import difflib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -12,7 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jclf.data.tables.cells import spelling_key
+from jclf.data.names import match_name, suggestion
+from jclf.data.wording import listing
 from jclf.errors import InputError
 
 
@@ -72,35 +72,3 @@ def distinct_names(header: Iterable[Any]) -> list[str]:
             name = next(numbered for n in count(2) if (numbered := f"{name} ({n})") not in names)
         names[name] = None
     return list(names)
-
-
-def match_name(wanted: str, names: Sequence[str]) -> str | None:
-    """The one name that equals `wanted`: exactly, or but for case, or but for accents and underscores."""
-    if wanted in names:
-        return wanted
-    for key in (spelling_key, name_key):
-        found = [name for name in names if key(name) == key(wanted)]
-        if len(found) == 1:
-            return found[0]
-    return None
-
-
-def name_key(text: str) -> str:
-    """Folded, without accents, and with underscores as spaces."""
-    letters = unicodedata.normalize("NFD", spelling_key(text.replace("_", " ")))
-    return "".join(letter for letter in letters if not unicodedata.combining(letter))
-
-
-def suggestion(wanted: str, names: Iterable[str]) -> str:
-    by_key = {spelling_key(name): name for name in names}
-    close = difflib.get_close_matches(spelling_key(wanted), by_key, n=1)
-    return f" Did you mean {by_key[close[0]]!r}?" if close else ""
-
-
-def listing(items: Iterable[Any], most: int = 8) -> str:
-    shown = [repr(item) for item in items]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
-
-
-def counted(number: int | np.integer, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from jclf.data.images import SUFFIXES, UNREAD, refuse_unread
 from jclf.data.tables.cells import matches
 from jclf.data.tables.columns import SourceColumn
 from jclf.data.tables.table import Table
 from jclf.errors import InputError
+from jclf.readers.images import SUFFIXES, UNREAD, refuse_unread
 
 _FILE_NAME = rf"(?i)\.({'|'.join(suffix[1:] for suffix in (*SUFFIXES, *UNREAD))})$"
 

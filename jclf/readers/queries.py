@@ -13,16 +13,17 @@ import pandas as pd
 from jaxtyping import Num
 
 from jclf.data.arrays import conform_array, conform_table
-from jclf.data.builtin.named import is_built_in, load_built_in
 from jclf.data.dataset import Dataset
-from jclf.data.images import ImageFiles, find_images, read_images
-from jclf.data.listed_images import column_of_files, listed_paths
+from jclf.data.names import match_name
 from jclf.data.schema import Schema
-from jclf.data.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
 from jclf.data.tables.ids import named_as_id
 from jclf.data.tables.labels import as_vector, read_groups, read_labels
-from jclf.data.tables.table import Table, match_name
+from jclf.data.tables.table import Table
 from jclf.errors import InputError
+from jclf.readers.builtin.named import is_built_in, load_built_in
+from jclf.readers.images import ImageFiles, find_images, read_images
+from jclf.readers.listed_images import column_of_files, listed_paths
+from jclf.readers.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
 
 
 @dataclass(frozen=True)

@@ -11,19 +11,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jclf.data.builtin.named import is_built_in, load_built_in
 from jclf.data.dataset import Dataset
-from jclf.data.images import find_images, read_images
-from jclf.data.listed_images import column_of_files, folder_of, listed_paths
-from jclf.data.queries import read_queries
 from jclf.data.schema import Schema
-from jclf.data.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
 from jclf.data.tables.columns import SourceColumn
 from jclf.data.tables.features import Overrides
 from jclf.data.tables.ids import named_as_subject
 from jclf.data.tables.labels import check_labels, code_values
-from jclf.data.tables.table import Table, counted, listing
+from jclf.data.tables.table import Table
+from jclf.data.wording import counted, listing
 from jclf.errors import InputError
+from jclf.readers.builtin.named import is_built_in, load_built_in
+from jclf.readers.images import find_images, read_images
+from jclf.readers.listed_images import column_of_files, folder_of, listed_paths
+from jclf.readers.queries import read_queries
+from jclf.readers.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
 
 _SPLIT_FOLDERS = {"train", "test", "val", "valid", "validation"}
 

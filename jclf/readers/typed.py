@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jclf.data import limits
-from jclf.data.files import read_bytes, reading
+from jclf.readers.files import read_bytes, reading
 
 _LIBSVM_LINE = re.compile(rb"\s*[-+]?[\d.]+(\s+\d+:[-+\d.eE]+)+\s*(#.*)?")
 Reader = Callable[[Path, Collection[str], str | None], pd.DataFrame]

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from jclf.data.copies import (
+from jclf.data.dataset import Dataset
+from jclf.data.dependence.copies import (
     Codes,
     by_first_appearance,
     first_rows,
@@ -20,9 +21,8 @@ from jclf.data.copies import (
     near_copies,
     repeats_are_natural,
 )
-from jclf.data.dataset import Dataset
-from jclf.data.order import Order, find_order
-from jclf.data.synthetic import made_up_rows
+from jclf.data.dependence.order import Order, find_order
+from jclf.data.dependence.synthetic import made_up_rows
 from jclf.data.tables.ids import named_as_subject
 
 BLOCKS = 10

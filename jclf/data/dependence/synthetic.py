@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Num
 
-from jclf.data.copies import Codes, Points, sketch
+from jclf.data.dependence.copies import Codes, Points, sketch
 
 NEIGHBOURS = 40
 _SAMPLED_ROWS = 100

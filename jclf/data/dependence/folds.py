@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from jclf.data.copies import Codes, by_first_appearance
+from jclf.data.dependence.copies import Codes, by_first_appearance
 from jclf.errors import InputError
 
 

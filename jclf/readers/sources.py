@@ -12,14 +12,16 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from jclf.data import images
-from jclf.data.builtin.named import BUILT_IN
-from jclf.data.files import read_idx, read_npz, reading
-from jclf.data.tables.layout import find_table
-from jclf.data.tables.sheet import read_text, read_workbook
-from jclf.data.tables.table import Table, listing, match_name, suggestion
-from jclf.data.tables.typed import parquet_files, reader_for
+from jclf.data.names import match_name, suggestion
+from jclf.data.tables.table import Table
+from jclf.data.wording import listing
 from jclf.errors import InputError
+from jclf.readers import images
+from jclf.readers.builtin.named import BUILT_IN
+from jclf.readers.files import read_idx, read_npz, reading
+from jclf.readers.layout import find_table
+from jclf.readers.sheet import read_text, read_workbook
+from jclf.readers.typed import parquet_files, reader_for
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}
 _UNREAD = {suffix: suffix for suffix in (".json", ".jsonl", ".npy", ".pkl", ".pickle", ".mat", ".pdf", ".docx")} | {

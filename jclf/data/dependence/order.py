@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, Num
 
-from jclf.data.copies import Codes
+from jclf.data.dependence.copies import Codes
 from jclf.data.schema import Schema
 
 DEPENDENT = 0.5

@@ -18,11 +18,12 @@ import pyarrow.compute as pc
 from jaxtyping import Bool, Int
 
 from jclf.data import limits
-from jclf.data.files import open_zip, read_bytes, reading
-from jclf.data.tables.cells import as_text, spelling_key
-from jclf.data.tables.hidden import hidden_parts
-from jclf.data.tables.table import listing, match_name, suggestion
+from jclf.data.names import match_name, spelling_key, suggestion
+from jclf.data.tables.cells import as_text
+from jclf.data.wording import listing
 from jclf.errors import InputError
+from jclf.readers.files import open_zip, read_bytes, reading
+from jclf.readers.hidden import hidden_parts
 
 # In order of preference: a comma comes last because the others' files are full of decimal commas.
 _SEPARATORS = ("\t", ";", "|", ",")

@@ -10,10 +10,10 @@ import numpy as np
 import platformdirs
 
 from jclf.data import limits
-from jclf.data.builtin.downloads import data_dir
 from jclf.data.dataset import Dataset
-from jclf.data.images import MAX_SIDE, shrunk, to_pixels
 from jclf.errors import InputError
+from jclf.readers.builtin.downloads import data_dir
+from jclf.readers.images import MAX_SIDE, shrunk, to_pixels
 
 
 def load_tfds(name: str) -> Dataset:

@@ -14,9 +14,9 @@ import numpy as np
 from jaxtyping import Real
 
 from jclf.data import limits
-from jclf.data.files import reading
-from jclf.data.tables.table import counted, listing
+from jclf.data.wording import counted, listing
 from jclf.errors import InputError
+from jclf.readers.files import reading
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -12,11 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Int
 
-from jclf.data.tables.cells import BLANKS, spelling_key
+from jclf.data.names import name_key, spelling_key
+from jclf.data.tables.cells import BLANKS
 from jclf.data.tables.numbers import parse_numbers
-from jclf.data.tables.sheet import Sheet
-from jclf.data.tables.table import Table, counted, distinct_names, name_key
+from jclf.data.tables.table import Table, distinct_names
+from jclf.data.wording import counted
 from jclf.errors import InputError
+from jclf.readers.sheet import Sheet
 
 _SAMPLE_ROWS = 1_000
 _MOST_TITLE_ROWS = 30

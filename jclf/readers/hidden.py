@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
-from jclf.data.files import open_zip
+from jclf.readers.files import open_zip
 
 
 def hidden_parts(path: Path, sheet: str, position: int) -> list[str]:

@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from jclf.data.builtin.downloads import fetch
-from jclf.data.builtin.faces import faces
-from jclf.data.builtin.simulated import metals, waste
 from jclf.data.dataset import Dataset
-from jclf.data.files import read_idx, reading
 from jclf.errors import InputError
+from jclf.readers.builtin.downloads import fetch
+from jclf.readers.builtin.faces import faces
+from jclf.readers.builtin.simulated import metals, waste
+from jclf.readers.files import read_idx, reading
 
 MNIST_URL = "https://storage.googleapis.com/cvdf-datasets/mnist/"
 MNIST_SHA256 = {
@@ -55,7 +55,7 @@ def is_built_in(source: object) -> bool:
 def load_built_in(name: str) -> Dataset:
     if name in BUILT_IN:
         return BUILT_IN[name]()
-    from jclf.data.builtin.tfds import load_tfds
+    from jclf.readers.builtin.tfds import load_tfds
 
     return load_tfds(name.removeprefix("tfds:"))
 

@@ -11,10 +11,10 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from jclf.data.builtin.downloads import fetch
 from jclf.data.dataset import Dataset
-from jclf.data.files import open_zip, read_bytes, reading
 from jclf.errors import InputError
+from jclf.readers.builtin.downloads import fetch
+from jclf.readers.files import open_zip, read_bytes, reading
 
 URLS = (
     "https://archive.ics.uci.edu/ml/machine-learning-databases/faces-mld/faces.tar.gz",
