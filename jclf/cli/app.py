@@ -76,7 +76,7 @@ def sweep(
     metric: Annotated[
         Text, option("error (default), balanced_error, log_loss, roc_auc, average_precision.", "NAME")
     ] = None,
-    positive: Annotated[Text, option("The class to detect. Default: the second of two.", "CLASS")] = None,
+    positive: Annotated[Text, option("The class to detect. Default: the rarer, or 1 against 0.", "CLASS")] = None,
     recall: Annotated[float | None, option("Choose a threshold that finds this share of that class.", "X")] = None,
     figures: Annotated[Text, option("Also write the report's figures as pdf, svg or png.", "FORMAT")] = None,
     rivals: Annotated[
@@ -93,8 +93,11 @@ def sweep(
     header: Header = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    no_guess: Annotated[
+        Columns, option("Turn off copies, near_copies, sequence, subjects or made_up. Repeatable.", "KIND")
+    ] = None,
     independent_rows: Annotated[
-        bool, typer.Option("--independent-rows", help="Shuffle rows even if they look ordered, related or made up.")
+        bool, typer.Option("--independent-rows", help="Turn off all those guesses, and shuffle the rows.")
     ] = False,
     hosts: Annotated[Text, option("Share the work: 'slurm', or ADDRESS:PORT,HOSTS,THIS_HOST.", "JOB")] = None,
 ) -> None:
@@ -126,6 +129,7 @@ def sweep(
             header=header,
             sheet=sheet,
             encoding=encoding,
+            no_guess=[kind for kinds in no_guess or () for kind in _words(kinds)],
             independent_rows=independent_rows,
             **columns,
         )

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from jclf.cli.process import emit, note
-from jclf.data.oddities import notes_on_new_rows
 from jclf.data.tables.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
 from jclf.data.wording import counted
 from jclf.models.model_file import load_model
-from jclf.readers.queries import read_queries
+from jclf.readers.new_rows import read_queries
 from jclf.report.text import to_csv
 from jclf.selection.views import side_by_side
 
@@ -19,7 +18,7 @@ from jclf.selection.views import side_by_side
 def run_prediction(folder: Path, source: str, **table_options: Any) -> None:
     model = load_model(folder)
     queries = read_queries(model.schema, source, **table_options)
-    for sentence in (*queries.notes, *notes_on_new_rows(model.schema, queries.x)):
+    for sentence in queries.notes:
         note(sentence)
     if model.decision is not None:
         positive, threshold = model.decision

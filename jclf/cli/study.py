@@ -22,7 +22,7 @@ from jclf.errors import InputError
 from jclf.models.candidate import Candidate
 from jclf.models.mlp import MLP
 from jclf.models.model_file import MODEL_FILE
-from jclf.report.tables import in_plain_words, network_errors, ranking
+from jclf.report.tables import TIE_RULE, in_plain_words, network_errors, ranking
 from jclf.report.text import to_csv, to_terminal
 from jclf.selection.defaults import default_candidates, default_kinds, default_seeds
 from jclf.selection.metrics import NAMES
@@ -85,8 +85,8 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
             return
         with warnings.catch_warnings(record=True) as caught:
             model = results.refit(winner)
-        for sentence in (*results.notes, *(f"Warning: {warning.message}" for warning in caught)):
-            note(sentence)
+        for remark in (*results.notes, *(f"Warning: {warning.message}" for warning in caught)):
+            note(remark)
         from jclf.report.html import figure_files, to_html  # matplotlib is slow, and bad input should not wait
 
         outputs = {
@@ -139,7 +139,7 @@ def _as_text(results: Results) -> str:
     if "MLP" in set(results.runs.kind):
         title = f"Networks: {NAMES[best.metric]}, mean ± sd over {counted(len(results.seeds), 'seed')}"
         parts.append(f"{title}\n{to_terminal(network_errors(results.runs, best.metric))}")
-    parts += [to_terminal(ranking(results, top=5)), str(best)]
+    parts += [f"{to_terminal(ranking(results, top=5))}\n{TIE_RULE}", str(best)]
     parts[-1] = "\n".join([parts[-1], *in_plain_words(results)])
     if results.recall is not None:
         parts.append(str(results.operating_point()))
@@ -166,10 +166,12 @@ def _as_json(results: Results, folder: Path) -> dict[str, Any]:
             "metric": best.metric,
             "score": best.score.value,
             "score_interval": best.score[1:],
+            "shuffled": best.shuffled,
         },
         "threshold": None if results.recall is None else vars(results.operating_point()),
         "baseline": best.baseline,
         "smallest": results.smallest,
+        "guesses": [dataclasses.asdict(guess) for guess in data.guesses],
         "findings": [finding._asdict() for finding in results.findings],
         "ranking": results.compare().reset_index().to_dict("records"),
         "out": str(folder),

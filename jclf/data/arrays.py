@@ -10,14 +10,14 @@ import pandas as pd
 from jaxtyping import Num
 
 from jclf.data import limits
-from jclf.data.names import match_name, suggestion
+from jclf.data.names import name_matcher, suggestion
 from jclf.data.oddities import has_measurements
 from jclf.data.schema import UNSEEN, Column, Reading, Schema
 from jclf.data.tables.cells import read_cells
-from jclf.data.tables.columns import SourceColumn, read_new_values
+from jclf.data.tables.columns import read_new_values, source_columns
 from jclf.data.tables.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
 from jclf.data.tables.table import Table
-from jclf.data.wording import counted, listing
+from jclf.data.wording import Note, counted, listing, some_rows
 from jclf.errors import InputError
 
 
@@ -65,7 +65,7 @@ def with_ranges(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Schema:
     return Schema(tuple(Column(column.name, reading=Reading(low=low, high=high)) for column, low, high in ranges))
 
 
-def conform_array(schema: Schema, x: Any, source: str) -> tuple[Num[np.ndarray, "rows columns"], list[str]]:
+def conform_array(schema: Schema, x: Any, source: str) -> tuple[Num[np.ndarray, "rows columns"], list[Note]]:
     """An array of new rows under `schema`, and notes on it. One row may come without its row axis."""
     if any(column.levels is not None or column.reading.kind != "number" for column in schema.columns):
         frame = pd.DataFrame(np.atleast_2d(np.asarray(x, dtype=object))).infer_objects()
@@ -88,7 +88,7 @@ def conform_array(schema: Schema, x: Any, source: str) -> tuple[Num[np.ndarray, 
     return (array.astype(np.float32) if found.byte_valued and not schema.byte_valued else array), []
 
 
-def conform_table(schema: Schema, table: Table) -> tuple[np.ndarray, str | None, list[str]]:
+def conform_table(schema: Schema, table: Table) -> tuple[np.ndarray, str | None, list[Note]]:
     """A table of new rows under `schema`: its features, the name of its target if it has one, and notes."""
     if table.frame.empty:
         raise InputError(f"{table.source} has no rows.")
@@ -98,7 +98,7 @@ def conform_table(schema: Schema, table: Table) -> tuple[np.ndarray, str | None,
     x = np.empty((len(table.frame), len(columns)))
     numeric = [position for position, column in enumerate(columns) if column.levels is None]
     readings = [columns[position].reading for position in numeric]
-    spelt = [SourceColumn(table, sources[position]) for position in numeric]
+    spelt = source_columns(table, [sources[position] for position in numeric])
     for position, values in zip(numeric, read_new_values(spelt, readings, schema.separator), strict=True):
         x[:, position] = values
     notes = []
@@ -109,7 +109,9 @@ def conform_table(schema: Schema, table: Table) -> tuple[np.ndarray, str | None,
         texts = np.array(cells.texts.to_pylist(), dtype=object)
         codes = match_labels(column.levels, texts)
         if (unseen := codes == UNKNOWN_LABEL).any():
-            notes.append(f"{name!r} has categories that the training data lacks: {listing(texts[unseen])}.")
+            where = some_rows(table.frame.index.to_numpy()[cells.per_row(unseen, False)])
+            lacking = f"{name!r} has categories that the training data lacks: {listing(texts[unseen])} ({where})."
+            notes.append(Note("unseen", f"{lacking} It has {listing(column.levels)}."))
         recoded = np.select([unseen, codes == BLANK_LABEL], [UNSEEN, np.nan], codes)
         x[:, position] = cells.per_row(recoded, np.nan)
     if not schema.source_columns:  # Trained on an array, which has no medians to fill a blank with.
@@ -127,7 +129,7 @@ def _spelt_out(column: Column, values: np.ndarray) -> Any:
         return pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), list(column.levels))
     if column.reading.kind == "date":
         return pd.to_datetime(values, unit="D").round("us")
-    return pd.to_timedelta(values, unit="h").round("us") if column.reading.kind == "time" else values
+    return pd.to_timedelta(values, unit="h").round("us") if column.reading.kind != "number" else values
 
 
 def _locate(schema: Schema, wanted: list[str], table: Table) -> tuple[list[str], str | None]:
@@ -137,14 +139,15 @@ def _locate(schema: Schema, wanted: list[str], table: Table) -> tuple[list[str],
         # A column that is the exact match of one feature cannot also stand in for another.
         exact = set(names) & {*wanted, *schema.source_columns}
         others = [name for name in names if name not in exact]
-        found = {name: name if name in exact else match_name(name, others) for name in wanted}
-        if missing := [name for name, match in found.items() if match is None]:
+        match = name_matcher(others)
+        found = {name: name if name in exact else match(name) for name in wanted}
+        if missing := [name for name, own in found.items() if own is None]:
             raise InputError(
                 f"{table.source} lacks {counted(len(missing), 'column')} of the training data: "
                 f"{listing(missing)}.{suggestion(missing[0], others)} Its columns are {listing(names, 30)}."
             )
-        target = schema.target and (schema.target if schema.target in exact else match_name(schema.target, others))
-        return [match for match in found.values() if match], target
+        target = schema.target and (schema.target if schema.target in exact else match(schema.target))
+        return [own for own in found.values() if own], target
 
     target = schema.target or "the label"
     everything = list(schema.source_columns) or [*wanted, target]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -12,27 +12,33 @@ import pandas as pd
 from jaxtyping import Float, Int, Num
 
 from jclf.data.arrays import as_frame, conform_array, conform_table, read_array, with_ranges
+from jclf.data.dependence.guess import ROW_GUESSES, Guess, Rows
+from jclf.data.dependence.units import Overlap, Units, find_overlap, find_units
 from jclf.data.names import suggestion
-from jclf.data.oddities import notes_on_new_rows, notes_on_training_rows
+from jclf.data.oddities import notes_on_training_rows
+from jclf.data.queries import Queries
 from jclf.data.schema import Schema
 from jclf.data.tables.features import Overrides
+from jclf.data.tables.ids import id_codes, joint_codes, read_ids
 from jclf.data.tables.labelled import Labelled, read_labelled
 from jclf.data.tables.labels import (
     BLANK_LABEL,
     as_vector,
     code_labels,
     code_values,
+    declared_order,
     match_labels,
     read_labels,
     unite_classes,
 )
 from jclf.data.tables.table import Table
-from jclf.data.wording import counted, listing
+from jclf.data.wording import Note, counted, listing
 from jclf.errors import InputError
 
 
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Dataset:
-    """Labelled rows.
+    """Labelled rows. It is frozen: `replace` and `subset` make changed copies.
 
     Args:
         x: An array of shape (rows,), (rows, features), (rows, height, width) or (rows, height, width, 3);
@@ -42,7 +48,9 @@ class Dataset:
         weights: A non-negative weight for each row, or a column name.
         test: Rows kept for the final score: a `Dataset` or a pair `(x, y)`.
         name: What messages and reports call the data.
-        independent_rows: Shuffle the rows into folds even if they look ordered, related or made up.
+        keep: Columns of the DataFrame to use although they look like ids or free text.
+        no_guess: Guesses to turn off: "copies", "near_copies", "sequence", "subjects" or "made_up".
+        independent_rows: Turn them all off, and shuffle the rows into folds whatever they look like.
 
     Example:
         >>> Dataset([0.9, 1.2, 7.8, 8.9], ["plastic", "plastic", "metal", "metal"])
@@ -59,20 +67,24 @@ class Dataset:
     name: str
     row_names: np.ndarray
     """How a user finds each row: its line in the file, its image's path, or its index."""
-    left_out: dict[str, Int[np.ndarray, " rows"]]
-    """The columns left out as ids or text, as codes that are equal where the values are."""
-    timelines: dict[str, Float[np.ndarray, " rows"]]
+    left_out: Mapping[str, pd.Categorical] = field(default_factory=dict)
+    """The columns that were left out as ids, text or dates."""
+    timelines: Mapping[str, Float[np.ndarray, " rows"]] = field(default_factory=dict)
     """Dates and serial numbers: whatever may show the order in which the rows were taken."""
     ids: pd.DataFrame | None = None
     """The table's columns of ids and groups as they were written, for joining predictions to their rows."""
     groups: Int[np.ndarray, " rows"] | None = None
     """An index into `group_names`. A test set shares these codes, and its own subjects get further ones."""
-    group_names: np.ndarray = np.empty(0)
+    group_names: np.ndarray = field(default_factory=lambda: np.empty(0))
     recognised_group: int | None = None
     """A subject whom the task is to recognise, and who must therefore be on both sides of a split."""
     weights: Float[np.ndarray, " rows"] | None = None
     test: Dataset | None = None
     independent_rows: bool = False
+    no_guess: tuple[str, ...] = ()
+    declares_order: bool = False
+    """Whether the order of `classes` is the source's own."""
+    column_guesses: tuple[Guess, ...] = ()
 
     def __init__(
         self,
@@ -83,27 +95,28 @@ class Dataset:
         weights: Any = None,
         test: Any = None,
         name: str = "data",
+        keep: Sequence[str] = (),
+        no_guess: Sequence[str] = (),
         independent_rows: bool = False,
     ) -> None:
-        self.name, self.independent_rows = name, independent_rows
-        if isinstance(x, pd.Series):
-            x = x.to_frame()
-        if isinstance(x, pd.DataFrame):
-            self._take(read_labelled(Table.from_frame(x, name), y, groups, weights, Overrides()))
+        self._set(**_defaults(), name=name, independent_rows=independent_rows, no_guess=_guess_names(no_guess))
+        if isinstance(x, pd.Series | pd.DataFrame):
+            table = Table.from_frame(pd.DataFrame(x), name)
+            self._take(read_labelled(table, y, groups, weights, Overrides(keep=keep)))
         else:
-            self.x, schema = read_array(x, name)
-            self.schema = with_ranges(schema, self.x)
-            self.row_names, self.left_out, self.timelines = np.arange(len(self.x)), {}, {}
-            self.classes, self.y = code_labels(y, len(self.x), name)
+            x, schema = read_array(x, name)
+            classes, codes = code_labels(y, len(x), name)
+            self._set(x=x, y=codes, classes=classes, schema=with_ranges(schema, x), row_names=np.arange(len(x)))
+            self._set(declares_order=bool(declared_order(y)))
             self._read_groups_and_weights(groups, weights)
         if test is not None:
-            vars(self).update(vars(self.with_test(test)))
+            self._set(**vars(self.with_test(test)))
 
     @classmethod
     def from_table(cls, table: Table, target: Any, groups: Any, overrides: Overrides) -> Dataset:
         """Interpret a table. With no target named, it is the last column."""
         data = cls.__new__(cls)
-        data.name = table.source
+        data._set(**_defaults(), name=table.source)
         data._take(read_labelled(table, None if target is None else str(target), groups, None, overrides))
         return data
 
@@ -115,9 +128,7 @@ class Dataset:
     @property
     def whole_groups(self) -> Int[np.ndarray, " rows"] | None:
         """The groups that a split must keep whole."""
-        if self.groups is None or self.recognised_group is None:
-            return self.groups
-        return np.where(self.groups == self.recognised_group, self.groups.max() + 1 + np.arange(len(self)), self.groups)
+        return None if self.groups is None else _apart(self.groups, self.recognised_group)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -129,9 +140,40 @@ class Dataset:
         return f"Dataset({self.name!r}: {counted(len(self), 'row')}, {width}, {len(self.classes)} classes{test})"
 
     @cached_property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         """What was decided while reading. An array is looked over only when this is asked for."""
         return tuple(notes_on_training_rows(self.schema, self.x, self.row_names))
+
+    @property
+    def guesses(self) -> tuple[Guess, ...]:
+        """What jclf suspects of the columns and the rows: each with its evidence, and the flag that settles it."""
+        return (*self.column_guesses, *self.units.guesses)
+
+    @cached_property
+    def units(self) -> Units:
+        """Which rows stay together, and which are left out."""
+        return find_units(self.as_rows(), self.counted_rows, self.guesses_off)
+
+    @cached_property
+    def overlap(self) -> Overlap:
+        """What the test set shares with the training rows, under the same guesses."""
+        assert self.test is not None
+        test, groups, subjects = self.test, None, self.units.subjects
+        if self.groups is not None and test.groups is not None:
+            groups = _apart(np.concatenate([self.groups, test.groups]), self.recognised_group)
+        elif subjects is not None and subjects in test.left_out:
+            groups = joint_codes(self.left_out[subjects], test.left_out[subjects])
+        x, y = np.concatenate([self.x, test.x]), np.concatenate([self.y, test.y])
+        return find_overlap(Rows(self.schema, x, y, np.arange(len(y)), groups), self.units, self.guesses_off)
+
+    @property
+    def guesses_off(self) -> tuple[str, ...]:
+        return ROW_GUESSES if self.independent_rows else self.no_guess
+
+    def as_rows(self) -> Rows:
+        """What guesses look at. A date shows the order of the rows, and is nobody's id."""
+        ids = {name: id_codes(own) for name, own in self.left_out.items() if own.categories.dtype.kind != "M"}
+        return Rows(self.schema, self.x, self.y, self.row_names, self.whole_groups, ids, self.timelines)
 
     @property
     def counted_rows(self) -> Int[np.ndarray, " rows"]:
@@ -140,24 +182,34 @@ class Dataset:
 
     def replace(self, **attributes: Any) -> Dataset:
         """A shallow copy with some attributes changed. `groups` and `weights` are read as by the constructor."""
-        known = [*Dataset.__annotations__, "notes"]
-        if unknown := [name for name in attributes if name not in known]:
-            raise InputError(f"A Dataset has no attribute {unknown[0]!r}.{suggestion(unknown[0], known)}")
+        if unknown := [name for name in attributes if name not in _ATTRIBUTES]:
+            raise InputError(f"A Dataset has no attribute {unknown[0]!r}.{suggestion(unknown[0], _ATTRIBUTES)}")
         changed = self._with(**attributes)
+        changed._set(no_guess=_guess_names(changed.no_guess))
         if "groups" in attributes:
-            changed.recognised_group = attributes.get("recognised_group")
-        if self.groups is not None and changed.groups is None and "independent_rows" not in attributes:
-            changed.independent_rows = True  # Whoever takes the groups away means to mix them.
+            changed._set(recognised_group=attributes.get("recognised_group"))
+        if self.groups is not None and changed.groups is None and not {"independent_rows", "no_guess"} & {*attributes}:
+            # Whoever takes the groups away means to mix them, so no guess may bring them back.
+            changed._set(no_guess=(*self.no_guess, "near_copies", "sequence", "subjects"))
         groups = None if "group_names" in attributes else attributes.get("groups")
         changed._read_groups_and_weights(groups, attributes.get("weights"))
-        if "independent_rows" in attributes and changed.test is not None:
-            changed.test = changed.test._with(independent_rows=changed.independent_rows)
+        if changed.test is not None and {"independent_rows", "no_guess"} & {*attributes}:
+            changed._set(test=changed.test._with(independent_rows=changed.independent_rows, no_guess=changed.no_guess))
         return changed
 
     def _with(self, **attributes: Any) -> Dataset:
-        changed = copy.copy(self)
-        vars(changed).update(attributes)
+        """What was worked out from the old attributes, such as `units`, stays behind."""
+        changed = Dataset.__new__(Dataset)
+        changed._set(**{name: value for name, value in vars(self).items() if name in _ATTRIBUTES} | attributes)
         return changed
+
+    def _set(self, **attributes: Any) -> None:
+        """Only for a data set that is still being made."""
+        for name, value in attributes.items():
+            if isinstance(value, np.ndarray):
+                value = value.view()
+                value.flags.writeable = False
+            object.__setattr__(self, name, value)
 
     def subset(self, rows: Any) -> Dataset:
         """Some of the rows (indices, a mask or a slice), with the same schema and classes and no test set."""
@@ -175,98 +227,123 @@ class Dataset:
 
     def with_test(self, test: Dataset | tuple[Any, Any]) -> Dataset:
         """This data with a test set, which is re-coded to this schema and these classes."""
-        name = f"{self.name} (test)"
         if isinstance(test, Dataset):
-            x, notes = test.x_under(self.schema)
-            labels = test.classes[test.y]
-            subjects = None if test.groups is None else test.group_names[test.groups]
-            return self.with_test_rows(x, labels, test.row_names, test.name, notes, subjects, test.weights, test.ids)
+            return self.with_test_rows(test.as_queries(self.schema, self.left_out), test.name)
         if not isinstance(test, tuple | list) or len(test) != 2:
             raise InputError(f"{self.name}: test must be a Dataset or a pair (x, y).")
 
-        x, y = test
+        (x, y), name = test, f"{self.name} (test)"
         if isinstance(x, pd.DataFrame | pd.Series):
             table = Table.from_frame(pd.DataFrame(x), name)
             x, _, notes = conform_table(self.schema, table)
-            row_names = table.frame.index.to_numpy()
+            rows = Queries(x, None, table.frame.index.to_numpy(), tuple(notes), left_out=read_ids(table, self.left_out))
             y = read_labels(table, table.find(y), literal=self.schema.text_labels)[0] if isinstance(y, str) else y
         else:
             x, notes = conform_array(self.schema, x, name)
-            row_names = np.arange(len(x))
-        return self.with_test_rows(x, as_vector(y, "y", len(x), name), row_names, name, notes)
+            rows = Queries(x, None, np.arange(len(x)), tuple(notes))
+        return self.with_test_rows(rows.checked(self.schema, labels=as_vector(y, "y", len(x), name)), name)
 
-    def with_test_rows(
-        self,
-        x: Num[np.ndarray, "rows columns"],
-        labels: np.ndarray,
-        row_names: np.ndarray,
-        name: str,
-        notes: Sequence[str],
-        groups: np.ndarray | None = None,
-        weights: np.ndarray | None = None,
-        ids: pd.DataFrame | None = None,
-    ) -> Dataset:
-        """As `with_test`, for rows that are already in this schema's layout."""
-        classes, subjects = unite_classes(self.classes, labels, name), self.group_names
-        if groups is not None:
-            own, codes = code_values(groups, "groups", name)
+    def with_test_rows(self, rows: Queries, name: str) -> Dataset:
+        """As `with_test`, for labelled rows that are already in this schema's layout."""
+        assert rows.labels is not None
+        classes, subjects, groups = unite_classes(self.classes, rows.labels, name), self.group_names, None
+        if rows.groups is not None:
+            own, codes = code_values(rows.groups, "groups", name)
             shared = match_labels(subjects, own) if len(subjects) else np.full(len(own), -1)
             groups = np.where(shared < 0, len(subjects) + np.cumsum(shared < 0) - 1, shared)[codes]
             subjects = np.array([*subjects.tolist(), *own[shared < 0].tolist()], object)
-        notes = [*notes, *notes_on_new_rows(self.schema, x)]
-        test = self._with(x=x, y=match_labels(classes, labels), classes=classes, groups=groups, weights=weights)
-        test = test._with(
-            row_names=row_names,
+        test = self._with(
+            x=rows.x,
+            y=match_labels(classes, rows.labels),
+            classes=classes,
+            groups=groups,
+            group_names=subjects,
+            weights=rows.weights,
+            row_names=rows.row_names,
             name=name,
-            notes=tuple(notes),
-            ids=ids,
-            left_out={},
+            notes=rows.notes,
+            ids=rows.ids,
+            left_out=rows.left_out,
             timelines={},
             test=None,
-            group_names=subjects,
         )
+        notes = list(rows.notes)
         if (blank := test.y == BLANK_LABEL).any():
             if blank.all():
                 raise InputError(f"{name}: no row has a label, so it cannot serve as a test set.")
-            notes = [*notes, f"Left out {counted(blank.sum(), 'row')} with no label."]
+            notes.append(Note("labels", f"Left out {counted(blank.sum(), 'row')} with no label."))
             test = test.subset(~blank)
         recode = match_labels(classes, self.classes)
         if new := np.delete(classes, recode).tolist():
-            notes = [*notes, f"No training row is labelled {listing(new)}, so those rows can only be errors."]
-        all_notes = (*self.notes, *(f"Test set: {note}" for note in notes))
+            notes.append(
+                Note("labels", f"No training row is labelled {listing(new)}, so those rows can only be errors.")
+            )
+        all_notes = (*self.notes, *(Note(note.kind, f"Test set: {note}") for note in notes))
         return self.replace(classes=classes, y=recode[self.y], test=test, notes=all_notes)
 
-    def x_under(self, schema: Schema) -> tuple[Num[np.ndarray, "rows columns"], list[str]]:
-        """These rows in the layout of another schema, and notes on what did not fit."""
-        if self.schema == schema:
-            return self.x, []
-        if self.schema.source_columns:
-            table = Table(as_frame(self.schema, self.x), self.name, named=self.schema.named)
+    def as_queries(self, schema: Schema, ids: Collection[str] = ()) -> Queries:
+        """These rows in the layout of another schema, with any of the columns `ids` that they have."""
+        x, left_out = self.x, dict(self.left_out)
+        notes: list[Note] = []
+        if self.schema != schema and self.schema.source_columns:
+            frame = as_frame(self.schema, self.x).set_axis(self.row_names)
+            table = Table(frame, self.name, named=self.schema.named)
             x, _, notes = conform_table(schema, table)
-            return x, notes
-        return conform_array(schema, self.x.reshape(len(self), *self.schema.image_shape or [-1]), self.name)
+            left_out |= read_ids(table, ids)
+        elif self.schema != schema:
+            x, notes = conform_array(schema, self.x.reshape(len(self), *self.schema.image_shape or [-1]), self.name)
+        labels, groups = self.classes[self.y], None if self.groups is None else self.group_names[self.groups]
+        return Queries(x, labels, self.row_names, tuple(notes), groups, self.ids, left_out, self.weights).checked(
+            schema
+        )
 
     def _take(self, read: Labelled) -> None:
-        self.schema, self.x = read.schema, np.column_stack(read.features.values)
-        self.classes, self.y = read.target.classes, read.target.y
-        self.row_names = read.table.frame.index.to_numpy()
-        self.left_out, self.timelines = read.features.left_out, read.features.timelines
-        self.notes = (*read.notes, *notes_on_training_rows(self.schema, self.x, self.row_names, read.table.row_word))
-        self.ids = read.ids
+        x, row_names, features = np.column_stack(read.features.values), read.table.frame.index.to_numpy(), read.features
+        self._set(schema=read.schema, x=x, row_names=row_names, ids=read.ids)
+        self._set(classes=read.target.classes, y=read.target.y, declares_order=read.target.declares_order)
+        self._set(left_out=features.left_out, timelines=features.timelines, column_guesses=tuple(features.guesses))
+        self._set(notes=(*read.notes, *notes_on_training_rows(read.schema, x, row_names, read.table.row_word)))
         self._read_groups_and_weights(read.groups, read.weights)
 
     def _read_groups_and_weights(self, groups: Any, weights: Any) -> None:
         if groups is not None:
-            self.group_names, self.groups = code_values(
-                as_vector(groups, "groups", len(self), self.name), "groups", self.name
-            )
+            names, codes = code_values(as_vector(groups, "groups", len(self), self.name), "groups", self.name)
+            self._set(group_names=names, groups=codes)
         if weights is not None:
             given = as_vector(weights, "weights", len(self), self.name)
-            self.weights = np.asarray(pd.to_numeric(given, errors="coerce"), dtype=np.float64)
-            if (bad := ~np.isfinite(self.weights) | (self.weights < 0)).any():
+            weights = np.asarray(pd.to_numeric(given, errors="coerce"), dtype=np.float64)
+            if (bad := ~np.isfinite(weights) | (weights < 0)).any():
                 raise InputError(
                     f"{self.name}: weights must be finite and not negative, but the one at index "
                     f"{bad.argmax()} is {given[bad.argmax()]}."
                 )
-            if not self.weights.any():
+            if not weights.any():
                 raise InputError(f"{self.name}: all the weights are zero. At least one must be positive.")
+            self._set(weights=weights)
+
+
+_ATTRIBUTES = (*(own.name for own in fields(Dataset)), "notes")
+
+
+def _defaults() -> dict[str, Any]:
+    """Plain defaults are attributes of the class. These are not."""
+    return {own.name: own.default_factory() for own in fields(Dataset) if own.default_factory is not MISSING}
+
+
+def _guess_names(given: Sequence[str]) -> tuple[str, ...]:
+    names = tuple(str(name).replace("-", "_") for name in ([given] if isinstance(given, str) else given))
+    if unknown := [name for name in names if name not in ROW_GUESSES]:
+        raise InputError(
+            f"There is no guess {unknown[0]!r}. Use any of: {', '.join(ROW_GUESSES)}. For a column that is taken for "
+            "an id, use --keep."
+        )
+    return names
+
+
+def _apart(groups: Int[np.ndarray, " rows"], recognised: int | None) -> Int[np.ndarray, " rows"]:
+    """Each row of the subject to recognise becomes a group to itself."""
+    return (
+        groups
+        if recognised is None
+        else np.where(groups == recognised, groups.max() + 1 + np.arange(len(groups)), groups)
+    )

@@ -5,20 +5,23 @@ An encoding is learned from one split's training rows, so held-out rows never sh
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Num
 
 from jclf.data.bends import Bend, bent, fit_bends
-from jclf.data.oddities import fences, has_measurements
+from jclf.data.extremes import Tails, find_tails, pulled_in
+from jclf.data.oddities import has_measurements
 from jclf.data.schema import Column, Schema
 
 BLANK = -2
 """The level of an indicator of blanks."""
+CODE = -3
+"""The level of an indicator of a code among numbers, such as −9999."""
 FEWEST_BLANKS = 3
 """A numeric column with fewer gets no indicator: there would be nothing to learn from it."""
 
@@ -33,18 +36,26 @@ class Encoding:
     levels: tuple[int | None, ...]
     """The level code that it indicates, or None if it is numeric."""
     medians: tuple[float, ...]
-    """What replaces a blank, if it is numeric."""
+    """What replaces a blank or a code, if it is numeric."""
     fences: tuple[tuple[int, float | None, float | None], ...] = ()
-    """For each column of `x` that had wild cells: its index, and the bounds outside which a value counts as blank."""
+    """Only in models of format 2: a column of `x`, and the bounds outside which its values count as blank."""
     implied: tuple[tuple[int, str], ...] = ()
     """For each column of `x` with two levels: its index, and the level that has no indicator."""
     bends: tuple[Bend, ...] = ()
     """What is then done to each encoded column, if anything is."""
+    tails: tuple[Tails, ...] = ()
+    """For each column of `x` that had extreme values."""
+    codes: tuple[tuple[float, ...], ...] = ()
+    """If any column has codes: for a number its own, and for an indicator of a code that one."""
 
     @cached_property
     def indicator(self) -> Bool[np.ndarray, " encoded"]:
         """True for the one-hot columns."""
         return np.array([level is not None for level in self.levels], dtype=bool)
+
+    @cached_property
+    def marks_a_code(self) -> Bool[np.ndarray, " encoded"]:
+        return np.array([level == CODE for level in self.levels], dtype=bool)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"medians": [None if np.isnan(median) else median for median in self.medians]}
@@ -54,54 +65,72 @@ class Encoding:
         names, sources, levels, medians = (tuple(saved[field]) for field in ("names", "sources", "levels", "medians"))
         medians = tuple(np.nan if median is None else median for median in medians)
         fences, implied = (tuple(map(tuple, saved.get(field, ()))) for field in ("fences", "implied"))
-        return cls(
-            names, sources, levels, medians, fences, implied, tuple(Bend(*bend) for bend in saved.get("bends", ()))
-        )
+        bends, tails = (Bend(*bend) for bend in saved.get("bends", ())), (Tails(*t) for t in saved.get("tails", ()))
+        codes = tuple(map(tuple, saved.get("codes", ())))
+        return cls(names, sources, levels, medians, fences, implied, tuple(bends), tuple(tails), codes)
 
 
-def fit_encoding(schema: Schema, x_train: Num[np.ndarray, "rows columns"], guarded: bool = False) -> Encoding:
+class _Entry(NamedTuple):
+    """One encoded column."""
+
+    name: str
+    source: int
+    level: int | None = None
+    median: float = 0.0
+    codes: tuple[float, ...] = ()
+    bend: Bend = Bend()
+
+
+def fit_encoding(
+    schema: Schema, x_train: Num[np.ndarray, "rows columns"], guarded: bool = False, bends: str | None = None
+) -> Encoding:
     """Learn the medians and the categories of these rows, whatever their order.
 
-    If `guarded`, wild cells count as blanks, and a numeric column gets an indicator of its blanks.
+    If `guarded`, extreme values are pulled in, and a numeric column gets indicators of its blanks and its codes.
+    With `bends`, the numbers are then squashed ("robust"), or also given as "ramps". Those come last.
     """
-    bounds = tuple(_fences(schema, x_train)) if guarded and has_measurements(schema) else ()
-    x_train = _without_wild_cells(np, bounds, x_train)
+    tails = tuple(find_tails(x_train, schema.numeric)) if guarded and has_measurements(schema) else ()
     from_array = not schema.source_columns and all(column.levels is None for column in schema.columns)
-    if from_array and not _has_blanks(x_train):
+    if from_array and not (tails or bends or _has_blanks(x_train)):
         # Arrays and images may not have blanks later either, so they are spared a median per pixel.
         return replace(unchanged(schema), medians=(0.0,) * schema.width)
 
-    entries: list[tuple[str, int, int | None, float]] = []
-    implied = []
-    for source, column in enumerate(schema.columns):
+    codes = {own.source: own.codes(x_train[:, own.source]) for own in tails}
+    tamed = pulled_in(np, tails, x_train) if tails else x_train
+    entries, implied = [], []
+    for source, column in enumerate(schema.columns or map(Column, unchanged(schema).names)):
         values = x_train[:, source]
-        if column.levels is None:
-            known = values[~np.isnan(values)]
-            entries.append((column.name, source, None, float(np.median(known)) if known.size else 0.0))
-            codes = [BLANK] if guarded and len(values) - len(known) >= FEWEST_BLANKS else []
-        else:
-            codes = _levels_seen(values)
-            if len(codes) == 2 and BLANK not in codes:  # Of two levels, the first is just the absence of the second.
-                implied.append((source, column.levels[codes.pop(0)]))
-        entries += [(_name(column, code), source, code, 0.0) for code in codes]
-    return replace(Encoding(*zip(*entries, strict=True)), fences=bounds, implied=tuple(implied))
+        if column.levels is not None:
+            levels = _levels_seen(values)
+            if len(levels) == 2 and BLANK not in levels:  # Of two levels, the first is just the absence of the second.
+                implied.append((source, column.levels[levels.pop(0)]))
+            entries += [_Entry(_name(column, level), source, level) for level in levels]
+            continue
+        blank, own_codes = np.isnan(values), codes.get(source, ())
+        known = tamed[~(blank | np.isin(values, own_codes) if own_codes else blank), source].astype(np.float64)
+        number = _Entry(column.name, source, None, float(np.median(known)) if known.size else 0.0, own_codes)
+        entries += [_bent(number, bend) for bend in fit_bends(known, bends == "ramps")] if bends else [number]
+        if guarded and blank.sum() >= FEWEST_BLANKS:
+            entries.append(_Entry(_name(column, BLANK), source, BLANK))
+        entries += [_Entry(f"{column.name}={code:.10g}", source, CODE, codes=(code,)) for code in own_codes]
+
+    entries.sort(key=lambda entry: ("squash", "none", "ramp").index(entry.bend.kind))
+    names, sources, all_levels, medians, all_codes, all_bends = zip(*entries, strict=True)
+    return Encoding(
+        names,
+        sources,
+        all_levels,
+        medians,
+        implied=tuple(implied),
+        bends=all_bends if bends else (),
+        tails=tails,
+        codes=all_codes if any(all_codes) else (),
+    )
 
 
-def with_bends(encoding: Encoding, x_train: Num[np.ndarray, "rows columns"], ramps: bool) -> Encoding:
-    """The same with its numbers squashed and, if asked, as ramps too. The numbers come first, and the ramps last."""
-    x_train, entries = _without_wild_cells(np, encoding.fences, x_train), []
-    for name, source, level, median in zip(
-        *(encoding.names, encoding.sources, encoding.levels, encoding.medians), strict=True
-    ):
-        values = x_train[:, source].astype(np.float64)
-        for bend in fit_bends(values[~np.isnan(values)], ramps) if level is None else [Bend()]:
-            span = f" from {bend.start:.6g} to {bend.start + bend.width:.6g}"
-            entries.append(
-                (name + {"squash": " (squashed)", "ramp": span}.get(bend.kind, ""), source, level, median, bend)
-            )
-    entries.sort(key=lambda entry: ("squash", "none", "ramp").index(entry[-1].kind))
-    names, sources, levels, medians, bends = zip(*entries, strict=True)
-    return replace(encoding, names=names, sources=sources, levels=levels, medians=medians, bends=bends)
+def _bent(number: _Entry, bend: Bend) -> _Entry:
+    suffix = " (squashed)" if bend.kind == "squash" else f" from {bend.start:.6g} to {bend.start + bend.width:.6g}"
+    return number._replace(name=number.name + suffix, bend=bend)
 
 
 def unchanged(schema: Schema) -> Encoding:
@@ -112,34 +141,33 @@ def unchanged(schema: Schema) -> Encoding:
 
 def encode(encoding: Encoding, x: Num[np.ndarray, "rows columns"]) -> Num[np.ndarray, "rows encoded"]:
     """Apply an encoding. Where there is nothing to do, the result is `x` itself."""
-    if not (encoding.fences or encoding.bends or encoding.indicator.any() or _has_blanks(x)):
+    if not (encoding.fences or encoding.tails or encoding.bends or encoding.indicator.any() or _has_blanks(x)):
         return x
     return encode_with(np, encoding, x if x.dtype.kind == "f" else x.astype(np.float64))
 
 
 def encode_with(xp: Any, encoding: Encoding, x: Any) -> Any:
     """As `encode`, in the array library `xp`: NumPy, or `jax.numpy` for rows that are being traced."""
-    x = _without_wild_cells(xp, encoding.fences, x)[:, np.array(encoding.sources)]
-    blank, medians = xp.isnan(x), np.array([encoding.medians], dtype=x.dtype)
-    levels = np.array([[level or 0 for level in encoding.levels]])
-    indicated = xp.where(levels == BLANK, blank, x == levels)
-    encoded = xp.where(encoding.indicator[None, :], indicated, xp.where(blank, medians, x))
+    x, sources = _within_fences(xp, encoding.fences, x), np.array(encoding.sources)
+    raw, medians = x[:, sources], np.array([encoding.medians], dtype=x.dtype)
+    blank, levels = xp.isnan(raw), np.array([[level or 0 for level in encoding.levels]])
+    indicated = xp.where(levels == BLANK, blank, raw == levels)
+    if encoding.codes:
+        coded = xp.zeros_like(blank)
+        for codes in zip_longest(*encoding.codes, fillvalue=np.nan):
+            coded |= raw == np.array([codes], x.dtype)
+        indicated, blank = xp.where(levels == CODE, coded, indicated), blank | coded
+    numbers = pulled_in(xp, encoding.tails, xp.nan_to_num(x))[:, sources] if encoding.tails else raw
+    encoded = xp.where(encoding.indicator[None, :], indicated, xp.where(blank, medians, numbers))
     return bent(xp, encoding.bends, encoded) if encoding.bends else encoded
 
 
 def encoded_width(schema: Schema) -> int:
-    """The most encoded columns that a split has, wild cells aside: a column per level, and one for blanks."""
+    """The most encoded columns that a split has, codes aside: a column per level, and one for blanks."""
     return schema.width + sum(len(c.levels) if c.levels else c.reading.had_blanks for c in schema.columns)
 
 
-def _fences(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Iterator[tuple[int, float | None, float | None]]:
-    for source, column in enumerate(schema.columns):
-        if column.levels is None and (bounds := fences(x[:, source])) != (-np.inf, np.inf):
-            low, high = (bound if np.isfinite(bound) else None for bound in bounds)
-            yield source, low, high
-
-
-def _without_wild_cells(xp: Any, bounds: tuple, x: Any) -> Any:
+def _within_fences(xp: Any, bounds: tuple, x: Any) -> Any:
     if not bounds:
         return x
     lows, highs = np.full((1, x.shape[1]), -np.inf), np.full((1, x.shape[1]), np.inf)

@@ -1,45 +1,25 @@
-"""Values that would mislead a model: wild cells, columns that vary only by rounding, and the unheard-of."""
+"""Values that deserve a word: blanks, extremes, columns that vary only by rounding, and the unheard-of."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
-from jaxtyping import Bool, Float, Num
+from jaxtyping import Bool, Num
 
+from jclf.data.extremes import find_tails
 from jclf.data.schema import Schema
-from jclf.data.wording import counted
+from jclf.data.wording import Note, counted, listing, some_rows
 
-WILD_GAP = 10
-"""A wild cell lies beyond an empty stretch this many times as wide as the values on the other side of it."""
 _MOST_UNNAMED_COLUMNS = 256
+_MOST_NOTES = 12
 
 
 def has_measurements(schema: Schema) -> bool:
     """False for images and for wide arrays, such as spectra, in which no single column carries much."""
     narrow = bool(schema.source_columns) or schema.width <= _MOST_UNNAMED_COLUMNS
     return narrow and not schema.image_shape and not schema.byte_valued
-
-
-def fences(values: Float[np.ndarray, " rows"]) -> tuple[float, float]:
-    """The bounds outside which a value is wild, such as a slip of 999999 or a code of −9999. Infinite if none is."""
-    known = values[~np.isnan(values)].astype(np.float64)
-    distinct = np.unique(known)
-    if len(known) < 20 or len(distinct) < 3:
-        return -np.inf, np.inf
-    low, high = -_upper_fence(-distinct[::-1]), _upper_fence(distinct)
-    # What a third of the rows do is not wild.
-    return (low if np.mean(known < low) < 1 / 3 else -np.inf), (high if np.mean(known > high) < 1 / 3 else np.inf)
-
-
-def _upper_fence(distinct: Float[np.ndarray, " values"]) -> float:
-    """Look for the first wide gap among the highest tenth. Widths leave out the lowest, which may be wild too."""
-    tenth = len(distinct) // 10
-    top = distinct[-max(1, tenth) - 1 :]
-    with np.errstate(over="ignore"):
-        reach = top[:-1] + WILD_GAP * (top[:-1] - distinct[tenth])
-    beyond = top[1:] > reach
-    return float(reach[beyond.argmax()]) if beyond.any() else np.inf
 
 
 def only_rounding_varies(
@@ -59,43 +39,62 @@ def only_rounding_varies(
 
 def notes_on_training_rows(
     schema: Schema, x: Num[np.ndarray, "rows columns"], row_names: np.ndarray, row_word: str = "row"
-) -> Iterator[str]:
-    """What default preprocessing is going to do about blanks, wild cells and rounding."""
+) -> Iterator[Note]:
+    """What default preprocessing is going to do about blanks, rounding and extreme values."""
     if not has_measurements(schema):
         return
-    blanks = np.isnan(x).sum(axis=0)
+    names, blanks = [column.name for column in schema.columns], np.isnan(x).sum(axis=0)
     if blanks.any():
         most_first = np.argsort(-blanks, kind="stable")[: np.count_nonzero(blanks)]
-        counts = [f"{blanks[index]:,} in {schema.columns[index].name!r}" for index in most_first]
+        counts = [f"{blanks[index]:,} in {names[index]!r}" for index in most_first]
         more = f" and some in {counted(len(counts) - 8, 'more column')}" if len(counts) > 8 else ""
-        yield f"Blank cells: {', '.join(counts[:8])}{more}. Models fill them in, and learn from where they are."
+        effect = "Models fill them in, and learn from where they are."
+        yield Note("blanks", f"Blank cells: {', '.join(counts[:8])}{more}. {effect}")
     low, high = np.fmin.reduce(x).astype(np.float64), np.fmax.reduce(x).astype(np.float64)
-    rounding = only_rounding_varies(x, low, high) & (low < high)
-    for index, column in enumerate(schema.columns):
-        if rounding[index]:
-            yield f"{column.name!r} varies only by rounding, so it counts as constant."
-        elif column.levels is None:
-            values = x[:, index]
-            lowest, highest = fences(values)
-            if len(wild := np.flatnonzero((values < lowest) | (values > highest))):
-                cells = ", ".join(f"{values[row]:.10g} in {row_word} {row_names[row]}" for row in wild[:12])
-                yield (
-                    f"{column.name!r} has {counted(len(wild), 'cell')} far from all the others: {cells}"
-                    f"{' and more' * (len(wild) > 12)}. By default, models take such cells as blank."
-                )
+    for index in np.flatnonzero(only_rounding_varies(x, low, high) & (low < high)):
+        yield Note("rounding", f"{names[index]!r} varies only by rounding, so it counts as constant.")
+
+    found = find_tails(x, schema.numeric)
+    for tails in islice(found, _MOST_NOTES):
+        values = x[:, tails.source]
+        extreme = np.flatnonzero(np.any(tails.beyond(values), axis=0))
+        cells = ", ".join(f"{values[row]:.10g} in {row_word} {row_names[row]}" for row in extreme[:12])
+        codes = " and ".join(f"{code:.10g}" for code in tails.codes(values))
+        effect = f"take {codes} as a code, and learn what it means" if codes else "pull them in, keeping their order"
+        yield Note(
+            "extreme",
+            f"{names[tails.source]!r} has {counted(len(extreme), 'cell')} far from all the others: {cells}"
+            f"{' and more' * (len(extreme) > 12)}. By default, models {effect}.",
+        )
+    if others := [names[tails.source] for tails in found]:
+        yield Note("extreme", f"So do {listing(others)}.")
 
 
-def notes_on_new_rows(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Iterator[str]:
-    """Name the columns that lie far outside their training range, as they would after a change of units."""
-    for column, values in zip(schema.columns, x.T, strict=False):
-        low, high = column.reading.low, column.reading.high
-        if low is None or high is None or low == high:
-            continue
-        far = (values < low - 3 * (high - low)) | (values > high + 3 * (high - low))
-        if (shrunk := (values > 0) & (values < low / 20)).mean() > 0.5:
-            far |= shrunk
-        if far.any():
-            yield (
-                f"{column.name!r} has {counted(far.sum(), 'value')} far outside its training range of {low:.6g} to "
-                f"{high:.6g}, such as {values[far.argmax()]:.6g}. Check its units."
-            )
+def notes_on_new_rows(schema: Schema, x: Num[np.ndarray, "rows columns"], row_names: np.ndarray) -> Iterator[Note]:
+    """Name what makes a prediction doubtful: empty rows and columns, and values as after a change of units."""
+    if not schema.columns:
+        return
+    blank = np.isnan(x)
+    if (empty := blank.all(axis=1)).any():
+        yield Note(
+            "empty_row",
+            f"Every cell is blank in {some_rows(row_names[empty])}. The prediction there rests on nothing.",
+        )
+    if not empty.all() and (names := [schema.columns[index].name for index in np.flatnonzero(blank.all(axis=0))]):
+        yield Note(
+            "empty_column",
+            f"Every row is blank in {listing(names)} ({some_rows(row_names)}), so the predictions do without it.",
+        )
+    lows, highs = schema.ranges
+    with np.errstate(over="ignore", invalid="ignore"):
+        far = (x < lows - 3 * (highs - lows)) | (x > highs + 3 * (highs - lows))
+    shrunk = (x > 0) & (x < lows / 20)
+    far |= shrunk & (shrunk.sum(axis=0) > len(x) / 2)
+    for index in np.flatnonzero(far.any(axis=0) & (lows < highs))[:_MOST_NOTES]:
+        own = far[:, index]
+        yield Note(
+            "far",
+            f"{schema.columns[index].name!r} has {counted(own.sum(), 'value')} far outside its training range of "
+            f"{lows[index]:.6g} to {highs[index]:.6g}, such as {x[own.argmax(), index]:.6g} "
+            f"({some_rows(row_names[own])}). Check its units.",
+        )

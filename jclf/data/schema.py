@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from math import prod
 from typing import Any
+
+import numpy as np
 
 UNSEEN = -1
 """The code, in a categorical column of new rows, of a value that is not among the column's levels."""
@@ -15,7 +18,7 @@ class Reading:
     """How the cells of a numeric column were read in training, and so how new ones are."""
 
     kind: str = "number"
-    """Or "date", in days since 1970; or "time", in hours."""
+    """Or "date", in days since 1970; or "time", in hours; or "clock", a time that is written like 0830."""
     decimal: str | None = None
     """The decimal mark, if training showed one. It settles values like 1,234."""
     percent: bool = False
@@ -58,6 +61,16 @@ class Schema:
     def width(self) -> int:
         """The number of columns of `x`."""
         return prod(self.image_shape) if self.image_shape else len(self.columns)
+
+    @property
+    def numeric(self) -> list[int]:
+        """The positions of the columns that hold numbers."""
+        return [index for index, column in enumerate(self.columns) if column.levels is None]
+
+    @cached_property
+    def ranges(self) -> np.ndarray:
+        """The lowest and the highest training value of each column, or NaN."""
+        return np.array([[c.reading.low for c in self.columns], [c.reading.high for c in self.columns]], float)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -85,6 +85,7 @@ def trainer() -> str:
         "models/*.py",
         "data/bends.py",
         "data/encoding.py",
+        "data/extremes.py",
         "data/oddities.py",
         "data/dependence/folds.py",
         "engine/jobs.py",

@@ -1,4 +1,4 @@
-"""Ways to split the rows. The built-in ones never cut a unit: see `jclf.data.units`."""
+"""Ways to split the rows. The built-in ones never cut a unit: see `jclf.data.dependence`."""
 
 import math
 import numbers
@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Int
 
 from jclf.data.dataset import Dataset
-from jclf.data.dependence.copies import by_first_appearance
 from jclf.data.dependence.folds import assign_folds, consecutive_folds, holdout, stratified_order
-from jclf.data.dependence.units import BLOCKS, units_of
+from jclf.data.dependence.sequences import BLOCKS
+from jclf.data.dependence.sets import by_first_appearance
 from jclf.errors import InputError
 from jclf.models.settings import is_count
 
@@ -48,10 +48,10 @@ class Folds:
             raise InputError(
                 f"Cross-validation takes at least 2 folds and 1 repeat, not {self.count} and {self.repeats}."
             )
-        units = units_of(data, self.count * math.ceil(BLOCKS / self.count))  # as many blocks in each fold
-        rows, codes = units.rows, by_first_appearance(units.codes[units.rows])
+        codes, places = data.units.in_blocks(self.count * math.ceil(BLOCKS / self.count))  # as many in each fold
+        rows, codes = data.units.rows, by_first_appearance(codes[data.units.rows])
         for seed in range(self.seed, self.seed + self.repeats):
-            fold = None if units.places is None else consecutive_folds(units.places[rows], self.count, seed)
+            fold = None if places is None else consecutive_folds(places[rows], self.count, seed)
             if fold is None or len(np.unique(fold)) < self.count:
                 fold = assign_folds(data.y[rows] * self.stratified, codes, self.count, seed)
             yield from ((rows[fold != f], rows[fold == f]) for f in range(self.count))
@@ -68,8 +68,8 @@ class Holdout:
     def pairs(self, data: Dataset) -> Iterable[tuple[Rows, Rows]]:
         if not 0 < self.fraction < 1:
             raise InputError(f"The share to hold out must be between 0 and 1, not {self.fraction}.")
-        units = units_of(data, max(BLOCKS, round(1 / self.fraction)))
-        rows, codes = units.rows, by_first_appearance(units.codes[units.rows])
+        codes, _ = data.units.in_blocks(max(BLOCKS, round(1 / self.fraction)))
+        rows, codes = data.units.rows, by_first_appearance(codes[data.units.rows])
         for repeat in range(self.repeats):
             train, held_out = holdout(data.y[rows], codes, self.fraction, self.seed + repeat)
             yield rows[train], rows[held_out]
@@ -87,13 +87,13 @@ def default_cv(data: Dataset) -> Folds | Holdout:
     """Five folds, or as many as there are groups. For large data one validation set is precise enough."""
     if data.test is not None and len(data) >= 20_000:
         return Holdout()
-    units = units_of(data)
+    units = data.units
     return Folds(int(np.clip(len(np.unique(units.codes[units.rows])), 2, 5)))
 
 
 def make_splits(data: Dataset, cv: Any) -> list[Split]:
     if cv is None and data.test is not None:
-        return [Split(data.counted_rows, None)]
+        return [Split(data.units.rows, None)]
     if cv is None or isinstance(cv, numbers.Integral):
         cv = default_cv(data) if cv is None else Folds(int(cv))
     if isinstance(cv, Folds | Holdout):
@@ -140,7 +140,7 @@ def with_train_sizes(data: Dataset, splits: Sequence[Split], sizes: Sequence[flo
     if bad := [size for size in sizes if not 0 < size <= fewest]:
         raise InputError(f"A training size of {bad[0]} is outside the {fewest} training rows of a split.")
     shares = sorted({float(size if size <= 1 else size / fewest) for size in sizes} - {1.0})
-    units, smaller = units_of(data, 10 * BLOCKS).codes, []  # nothing is tested across these cuts, so they may be fine
+    units, smaller = data.units.in_blocks(10 * BLOCKS)[0], []  # nothing is tested across these fine cuts
     for split in splits:
         own, y = np.unique(units[split.train], return_inverse=True)[1], data.y[split.train]
         order = stratified_order(y, own, seed=0)

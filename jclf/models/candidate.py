@@ -152,10 +152,10 @@ class Candidate(ABC):
 
     @property
     def preparation(self) -> str:
-        """What is done about blanks and wild cells before training.
+        """What is done about blanks and extreme values before training.
 
-        "plain" fills blanks with medians. "guarded" also takes wild cells as blank, and adds indicators of the
-        blanks. "robust" also squashes the numbers, and "ramps" adds ramps to that.
+        "plain" fills blanks with medians. "guarded" also pulls extreme values in, and adds indicators of
+        blanks and codes. "robust" also squashes the numbers, and "ramps" adds ramps to that.
         "complete rows" leaves out the training rows that have a blank. "raw" does nothing at all.
         """
         return {"auto": "guarded", "robust": "robust", "ramps": "ramps"}.get(self.scale, "plain")

@@ -10,9 +10,9 @@ from jaxtyping import Float, Int, Real
 
 from jclf.data.bends import RAMPS
 from jclf.data.dataset import Dataset
-from jclf.data.dependence.copies import Codes, by_first_appearance
-from jclf.data.dependence.units import units_of
-from jclf.data.encoding import Encoding, encode, encoded_width, fit_encoding, unchanged, with_bends
+from jclf.data.dependence.guess import Codes
+from jclf.data.dependence.sets import by_first_appearance
+from jclf.data.encoding import Encoding, encode, encoded_width, fit_encoding, unchanged
 from jclf.errors import InputError
 
 Encoded = Real[np.ndarray, "rows features"]
@@ -67,7 +67,7 @@ class Examples:
         self.encoding = _fit_preparation(self.data, preparation)
         self.x, self.y = encode(self.encoding, self.data.x), self.data.y
         self.shape = Shape.of(data)
-        self.width = max(self.shape.inputs(preparation), self.x.shape[1])  # wild cells may add indicators
+        self.width = max(self.shape.inputs(preparation), self.x.shape[1])  # codes may add indicators
         self.capacity = max(capacity, len(self.rows))
         self._all_data = data
         self.lock = threading.RLock()
@@ -82,7 +82,7 @@ class Examples:
     @cached_property
     def units(self) -> Codes:
         """Equal for the rows that a validation split must keep together."""
-        return by_first_appearance(units_of(self._all_data).codes[self.rows])
+        return by_first_appearance(self._all_data.units.codes[self.rows])
 
     def weights(self, class_weight: ClassWeight) -> Float[np.ndarray, " rows"]:
         """Each row's own weight times its class's. "balanced" gives every class the same total."""
@@ -101,8 +101,8 @@ class Examples:
 def _fit_preparation(data: Dataset, preparation: str) -> Encoding:
     if preparation == "raw":
         return unchanged(data.schema)
-    encoding = fit_encoding(data.schema, data.x, guarded=preparation in ("guarded", "robust", "ramps"))
-    return with_bends(encoding, data.x, preparation == "ramps") if preparation in ("robust", "ramps") else encoding
+    bends = preparation if preparation in ("robust", "ramps") else None
+    return fit_encoding(data.schema, data.x, guarded=preparation == "guarded" or bool(bends), bends=bends)
 
 
 def once_per_split(function: Callable[..., T]) -> Callable[..., T]:

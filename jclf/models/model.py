@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from jclf.core.devices import host_mesh, local_mesh
 from jclf.data.dataset import Dataset
 from jclf.data.encoding import Encoding, encode, encode_with
-from jclf.data.oddities import notes_on_new_rows
+from jclf.data.queries import Queries
 from jclf.data.schema import Schema
 from jclf.errors import InputError
 from jclf.fast.search import Neighbours
@@ -29,10 +29,10 @@ from jclf.models.logistic import Logistic
 from jclf.models.scikit import as_candidate
 from jclf.models.settings import is_plain
 from jclf.models.trainable import Trainable
-from jclf.readers.queries import Queries, read_queries
+from jclf.readers.new_rows import read_queries
 from jclf.version import __version__
 
-FORMAT = 2
+FORMAT = 3
 WARNINGS = {
     "collapsed": "collapsed: it predicts one class for every row, and knows no more than the class shares.",
     "separable": "found the classes separable, so its coefficients have no finite optimum. Use l2 > 0.",
@@ -93,8 +93,9 @@ class Model:
         """The rows with blanks imputed and categories encoded."""
         queries = source if isinstance(source, Queries) else read_queries(self.schema, source)
         if queries is not source:  # Whoever read the rows themselves has the notes on them.
-            for note in notes_on_new_rows(self.schema, queries.x):
-                warnings.warn(note, RuntimeWarning, stacklevel=2)
+            for note in queries.notes:
+                if note.kind != "resized":
+                    warnings.warn(note, RuntimeWarning, stacklevel=2)
         return encode(self.encoding, queries.x)
 
     def neighbours(self, source: Any) -> Neighbours:

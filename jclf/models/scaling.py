@@ -68,6 +68,9 @@ def fit_scaling(scale: str, train: Examples, x: Encoded, weights: Float[np.ndarr
         if scale == "auto" and schema.image_shape:
             return Scaling(centre, ones / (span.max() or 1))
         spread = np.where(train.encoding.indicator, 1, np.sqrt(variance))  # a rare category stays at 0 or 1
+    # A code may be rare and yet decide the class. Standardised, its indicator is not held back by a penalty.
+    if (codes := train.encoding.marks_a_code).any() and scale != "minmax":
+        spread = np.where(codes, np.sqrt(np.abs(centre * (1 - centre))), spread)
     # A column that never varied in training, or only by rounding, taught nothing, so it is switched off.
     return Scaling(centre, np.divide(1, spread, out=0 * ones, where=(span > 0) & (spread > 0)))
 

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from numpy.typing import DTypeLike
 
 from jclf.core.devices import aligned_zeros
-from jclf.data.encoding import BLANK, Encoding
+from jclf.data.encoding import BLANK, CODE, Encoding
 from jclf.models.examples import Encoded
 from jclf.models.scaling import Scaling, row_blocks
 
@@ -22,7 +22,7 @@ def reference_columns(encoding: Encoding) -> list[int]:
     """The first indicator of each category that has several."""
     sources, widths = encoding.sources, Counter(encoding.sources)
     firsts = [i for i, source in enumerate(sources) if i == 0 or sources[i - 1] != source]
-    return [i for i in firsts if encoding.levels[i] not in (None, BLANK) and widths[sources[i]] > 1]
+    return [i for i in firsts if encoding.levels[i] not in (None, BLANK, CODE) and widths[sources[i]] > 1]
 
 
 def terms_up_to(degree: int, encoding: Encoding, reference_levels: bool) -> Terms:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import bz2
 import gzip
 import io
+import lzma
 import math
+import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -16,6 +19,8 @@ import numpy as np
 from jclf.data import limits
 from jclf.errors import InputError
 
+PACKED_SUFFIXES = (".gz", ".bz2", ".xz")
+_PACKED: dict[bytes, Callable] = {b"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, b"\xfd7zXZ": lzma.open}
 _IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
@@ -34,13 +39,14 @@ def reading(path: object, kind: str) -> Iterator[None]:
 
 
 def read_bytes(path: Path) -> bytes:
-    """The content of a file, decompressed if it is gzipped."""
+    """The content of a file, decompressed if it is packed with gzip, bzip2 or xz."""
     with reading(path, "a file"), path.open("rb") as file:
         limits.check_unpacked_size(path.stat().st_size, str(path))
-        if file.peek(2)[:2] != b"\x1f\x8b":
+        unpack = next((opener for magic, opener in _PACKED.items() if re.match(magic, file.peek(10))), None)
+        if unpack is None:
             return file.read()
-        # Read in pieces, since a gzip stream's size is not known until it ends.
-        stream, content = gzip.GzipFile(fileobj=file), io.BytesIO()
+        # Read in pieces, since a packed stream's size is not known until it ends.
+        stream, content = unpack(file), io.BytesIO()
         while content.write(stream.read(2**20)):
             limits.check_unpacked_size(content.tell(), str(path))
         return content.getvalue()

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Real
 
 from jclf.data import limits
-from jclf.data.wording import counted, listing
+from jclf.data.wording import Note, counted, listing
 from jclf.errors import InputError
 from jclf.readers.files import reading
 
@@ -36,7 +36,7 @@ class ImageFiles:
     """The paths relative to the folder."""
     labels: np.ndarray
     """The subfolder that holds each image, or None for one that lies loose."""
-    notes: list[str]
+    notes: list[Note]
 
     @property
     def subjects(self) -> np.ndarray | None:
@@ -65,7 +65,7 @@ def find_images(folder: Path) -> ImageFiles:
     notes = []
     if strays:
         examples = listing((stray.as_posix() for stray in strays), 3)
-        notes.append(f"Ignored {counted(len(strays), 'file')}, hidden or not images: {examples}.")
+        notes.append(Note("images", f"Ignored {counted(len(strays), 'file')}, hidden or not images: {examples}."))
     labels = np.array([name.parts[0] if len(name.parts) > 1 else None for name in names], dtype="O")
     return ImageFiles([folder / n for n in names], np.array([n.as_posix() for n in names]), labels, notes)
 
@@ -78,7 +78,7 @@ def refuse_unread(paths: list[Path]) -> None:
 
 def read_images(
     paths: list[Path], source: str, shape: tuple[int, ...] | None = None
-) -> tuple[Real[np.ndarray, "rows *shape"], list[str]]:
+) -> tuple[Real[np.ndarray, "rows *shape"], list[Note]]:
     """Read images at `shape`. By default that is their commonest size, and in colour if any of them is."""
     sizes: Counter[tuple[int, int]] = Counter()
     any_colour = False
@@ -102,7 +102,7 @@ def read_images(
         pixels = pixels[..., 0].copy()  # Grey pictures, saved as colour.
     resized = len(paths) - sizes[wanted[0], wanted[1]]
     note = f"Resized {counted(resized, 'image')} to {wanted[1]} pixels wide by {wanted[0]} high."
-    return pixels, [note] if resized else []
+    return pixels, [Note("resized", note)] if resized else []
 
 
 def shrunk(size: tuple[int, int]) -> tuple[int, int]:

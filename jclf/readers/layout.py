@@ -10,19 +10,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from jclf.data.names import name_key, spelling_key
 from jclf.data.tables.cells import BLANKS
-from jclf.data.tables.numbers import parse_numbers
+from jclf.data.tables.numbers import numbers_and_words
 from jclf.data.tables.table import Table, distinct_names
-from jclf.data.wording import counted
+from jclf.data.wording import Note, counted, some_rows
 from jclf.errors import InputError
 from jclf.readers.sheet import Sheet
 
 _SAMPLE_ROWS = 1_000
 _MOST_TITLE_ROWS = 30
 _SUMMARY = re.compile(r"((grand |sub)?total(s|es| general)?|sum|suma|average|promedio):?")
+_LIKE_A_NUMBER = re.compile(r"\W*\d")
 
 Lines = Int[np.ndarray, " rows"]
 
@@ -37,20 +38,26 @@ def find_table(
     notes = list(sheet.notes)
     rows = np.flatnonzero(sheet.filled.any(axis=1))
     if titles := _count_titles(sheet, rows, expected):
-        notes.append(f"Skipped {counted(titles, sheet.row_word)} above the table.")
+        notes.append(Note("layout", f"Skipped {counted(titles, sheet.row_word)} above the table."))
         rows = rows[titles:]
     if header is None:
         header = _has_header(sheet, rows, expected)
         if not header:
-            notes.append("There is no header, so the columns are called column1, column2 and so on.")
+            notes.append(Note("layout", "There is no header, so the columns are called column1, column2 and so on."))
     top = int(rows[0])
     if header:
         rows = rows[1:]
         if (repeats := _repeats_of(sheet, top, rows)).any():
-            notes.append(f"Skipped {counted(repeats.sum(), 'repeat')} of the header.")
+            notes.append(Note("layout", f"Skipped {counted(repeats.sum(), 'repeat')} of the header."))
             rows = rows[~repeats]
+        if count := _count_descriptions(sheet, rows, new_rows):
+            skipped = some_rows(sheet.lines[rows[:count]], sheet.row_word)
+            notes.append(Note("layout", f"Skipped {skipped}: below the header, but describing the columns."))
+            rows = rows[count:]
     while len(rows) > 1 and _is_footer(sheet, rows, new_rows):
-        notes.append(f"Skipped {sheet.row_word} {sheet.lines[rows[-1]]}, a note or total below the table.")
+        notes.append(
+            Note("layout", f"Skipped {sheet.row_word} {sheet.lines[rows[-1]]}, a note or total below the table.")
+        )
         rows = rows[:-1]
     if not len(rows):
         raise InputError(f"{sheet.source} has a header and no rows.")
@@ -70,11 +77,10 @@ def find_table(
         # Only position identifies these columns, so an empty one keeps its place unless it is at an edge.
         kept = np.arange(used.argmax(), np.flatnonzero(used)[-1] + 1) if len(rows) > 1 else np.arange(usual)
 
-    columns = [sheet.columns[j].take(rows) for j in kept]
-    frame = pa.table(columns, names=distinct_names(names[j] for j in kept)).to_pandas()
+    frame = pa.table(list(sheet.columns(rows, kept)), names=distinct_names(names[j] for j in kept)).to_pandas()
     frame.index = pd.Index(sheet.lines[rows])
     # A row of empty cells has separators, unless the table has only one column. A line of spaces has none.
-    blank = np.flatnonzero(~np.asarray(sheet.filled.any(axis=1)) & ((sheet.lengths > 1) | (len(sheet.columns) == 1)))
+    blank = np.flatnonzero(~np.asarray(sheet.filled.any(axis=1)) & ((sheet.lengths > 1) | (sheet.width == 1)))
     blank_rows = tuple(sheet.lines[blank[(blank > top) & (blank < rows[-1])]].tolist())
     return Table(frame, sheet.source, sheet.row_word, header, decimal, sheet.separator, tuple(notes), blank_rows)
 
@@ -82,9 +88,31 @@ def find_table(
 def _kinds(cells: list[str] | pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The cells as numbers (NaN where they are not), and which of them are words."""
     texts = pa.array(cells, pa.large_string())
-    numbers = parse_numbers(texts)
+    numbers, words = numbers_and_words(texts)
     blank = pc.is_in(texts, pa.array(BLANKS, texts.type)).to_numpy(zero_copy_only=False)
-    return numbers.with_point, numbers.words & ~blank
+    return numbers, words & ~blank
+
+
+def _numeric_columns(sheet: Sheet, rows: Lines) -> Bool[np.ndarray, " columns"]:
+    """Those that start with more numbers than words."""
+    sample = rows[: int(np.clip(200_000 // sheet.width, 20, _SAMPLE_ROWS))]
+    numbers, words = (part.reshape(sheet.width, -1) for part in _kinds(sheet.cells(sample, np.arange(sheet.width))))
+    return np.isfinite(numbers).sum(axis=1) > words.sum(axis=1)
+
+
+def _count_descriptions(sheet: Sheet, rows: Lines, new_rows: bool) -> int:
+    """The rows under a header that give its units or its survey's questions. Qualtrics ends them with one of JSON."""
+    for position, row in enumerate(rows[:2]):
+        if all(cell.startswith('{"ImportId"') for cell in filter(None, sheet.row(row))):
+            return position + 1
+    if len(rows) < 5 or (words := _kinds(cells := sheet.row(rows[0]))[1]).sum() < 2:
+        return 0
+    # Words over every numeric column, and nothing that comes back. A row of data would share its class with others.
+    above_numbers = [cells[j] for j in np.flatnonzero(_numeric_columns(sheet, rows[1:]) & sheet.filled[rows[0]])]
+    if len(set(above_numbers) if new_rows else above_numbers) < 2 or any(map(_LIKE_A_NUMBER.match, above_numbers)):
+        return 0
+    filled = np.flatnonzero(sheet.filled[rows[0]])
+    return int(words[filled].all() and not any(sheet.holds(rows[1:_SAMPLE_ROWS], j, cells[j]).any() for j in filled))
 
 
 def _count_titles(sheet: Sheet, rows: Lines, expected: Collection[str]) -> int:
@@ -120,19 +148,15 @@ def _has_header(sheet: Sheet, rows: Lines, expected: Collection[str]) -> bool:
     values, words = _kinds(top)
     wanted = {name_key(name) for name in expected}
     body = rows[1:][~_repeats_of(sheet, rows[0], rows[1:])]
-    above_numbers = numbers_on_top = recurring = unique = 0
-    for j, column in enumerate(sheet.columns):
-        below = column.take(body[:_SAMPLE_ROWS])
-        numbers_below, words_below = _kinds(below)
-        recurs = words[j] and pc.any(pc.equal(column.take(body), top[j])).as_py()
-        if words[j] and not recurs and name_key(top[j]) in wanted:
-            return True
-        if np.isfinite(numbers_below).sum() > words_below.sum():
-            above_numbers += words[j]
-            numbers_on_top += np.isfinite(values[j])
-        elif recurs:
+    if any(name_key(top[j]) in wanted and not sheet.holds(body, j, top[j]).any() for j in np.flatnonzero(words)):
+        return True
+    numeric, sample = _numeric_columns(sheet, body), body[:_SAMPLE_ROWS]
+    above_numbers, numbers_on_top = np.count_nonzero(numeric & words), np.count_nonzero(numeric & np.isfinite(values))
+    recurring = unique = 0
+    for j in np.flatnonzero(words & ~numeric):
+        if sheet.holds(body, j, top[j]).any():
             recurring += 1
-        elif words[j] and len(below.unique()) <= len(below) / 2:
+        elif len(sheet.cells(sample, [j]).unique()) <= len(sample) / 2:
             unique += 1
 
     numbers = values[np.isfinite(values)]
@@ -156,11 +180,12 @@ def _has_header(sheet: Sheet, rows: Lines, expected: Collection[str]) -> bool:
 
 def _repeats_of(sheet: Sheet, top: int, rows: Lines) -> np.ndarray:
     """Files that were joined end to end carry their header several times."""
-    same = np.full(len(rows), _kinds(sheet.row(top))[1].any())
-    for column in sheet.columns:
+    header = sheet.row(top)
+    same = np.full(len(rows), _kinds(header)[1].any())
+    for j, name in enumerate(header):
         if not same.any():
             break
-        same &= pc.equal(column, column[top]).to_numpy(zero_copy_only=False)[rows]
+        same[same] = sheet.holds(rows[same], j, name)
     return same
 
 
@@ -168,14 +193,14 @@ def _is_footer(sheet: Sheet, rows: Lines, new_rows: bool) -> bool:
     """Whether the last row is a total, or a lone remark, and not the like of any row above it."""
     last, before = rows[-1], rows[-2]
     first = sheet.filled[last].argmax()
-    text = sheet.columns[first][last].as_py()
+    text = sheet.row(last)[first]
     lone = sheet.filled[last].sum() == 1 and first == sheet.filled[rows[0]].argmax() and _kinds([text])[1][0]
     like_a_row = sheet.lengths[last] == sheet.lengths[before] and np.isnan(_kinds([sheet.row(before)[first]])[0][0])
     remark = " " in text and (":" in text or not (new_rows and like_a_row))
     apart = last > before + 1 or remark or text.startswith("#")
     if not (_SUMMARY.fullmatch(spelling_key(text)) or (lone and apart and sheet.filled[rows[0]].sum() > 1)):
         return False
-    return not pc.any(pc.equal(sheet.columns[first].take(rows[:-1]), text)).as_py()
+    return not sheet.holds(rows[:-1], first, text).any()
 
 
 def _has_row_names(sheet: Sheet, top: int, rows: Lines) -> bool:
@@ -183,7 +208,7 @@ def _has_row_names(sheet: Sheet, top: int, rows: Lines) -> bool:
     width = sheet.lengths[top]
     if (sheet.lengths[rows] != width + 1).any() or not sheet.filled[rows, width].any():
         return False
-    first = sheet.columns[0].take(rows)
+    first = sheet.cells(rows, [0])
     return len(first.unique()) == len(rows) and not (_kinds(first)[0] % 1 > 0).any()
 
 

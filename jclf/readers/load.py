@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,19 @@ import numpy as np
 import pandas as pd
 
 from jclf.data.dataset import Dataset
+from jclf.data.names import named_as_id, named_as_subject
 from jclf.data.schema import Schema
-from jclf.data.tables.columns import SourceColumn
+from jclf.data.tables.columns import source_columns
 from jclf.data.tables.features import Overrides
-from jclf.data.tables.ids import named_as_subject
 from jclf.data.tables.labels import check_labels, code_values
 from jclf.data.tables.table import Table
-from jclf.data.wording import counted, listing
+from jclf.data.wording import Note, counted, listing
 from jclf.errors import InputError
 from jclf.readers.builtin.named import is_built_in, load_built_in
 from jclf.readers.images import find_images, read_images
 from jclf.readers.listed_images import column_of_files, folder_of, listed_paths
-from jclf.readers.queries import read_queries
+from jclf.readers.new_rows import read_queries
+from jclf.readers.one_hot import class_columns, with_one_target
 from jclf.readers.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
 
 _SPLIT_FOLDERS = {"train", "test", "val", "valid", "validation"}
@@ -43,6 +45,7 @@ def load(
     header: bool | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
+    no_guess: Sequence[str] = (),
     independent_rows: bool = False,
 ) -> Dataset:
     """Read a data set. What was decided along the way is in its `notes`.
@@ -62,7 +65,8 @@ def load(
         header: Whether the first row names the columns, for a file that leaves it in doubt.
         sheet: The sheet to read, for a workbook that has several.
         encoding: That of a text file which is not in UTF-8, UTF-16 or Windows-1252.
-        independent_rows: Shuffle the rows into folds even if they look ordered, related or made up.
+        no_guess: Guesses to turn off: "copies", "near_copies", "sequence", "subjects" or "made_up".
+        independent_rows: Turn them all off, and shuffle the rows into folds whatever they look like.
 
     Example:
         >>> load("digits")
@@ -79,9 +83,10 @@ def load(
         data = _with_groups(load_built_in(str(source)), groups)
     else:
         found = source if isinstance(source, pd.DataFrame) else existing_path(source)
-        data = _read(found, target, groups, overrides, options, subjects=groups is None and not independent_rows)
-    if independent_rows:
-        data = data.replace(independent_rows=True)
+        subjects = groups is None and not independent_rows and "subjects" not in no_guess
+        data = _read(found, target, groups, overrides, options, subjects)
+    if independent_rows or no_guess:
+        data = data.replace(independent_rows=independent_rows, no_guess=no_guess)
     if test is None:
         return data
     if isinstance(test, Dataset | tuple):
@@ -95,7 +100,11 @@ def _read(
     if isinstance(source, pd.DataFrame) or kind_of(source) == "table":
         expected = [name for name in (target, groups) if isinstance(name, str)]
         table, home = read_table(source, options, expected), source.parent if isinstance(source, Path) else Path()
-        if column := _column_of_images(table, home, [*expected, *vars(overrides.resolve(table)).values()]):
+        spoken_for = [*map(table.find, expected), *chain(*vars(overrides.resolve(table)).values())]
+        column = _column_of_images(table, home, spoken_for)
+        if target is None and (classes := class_columns(table, spoken_for, of_images=column is not None)):
+            table = with_one_target(table, classes)
+        if column:
             return _read_listed_images(table, column, home, target, groups)
         return Dataset.from_table(table, target, groups, overrides)
     if kind_of(source) == "image":
@@ -124,17 +133,18 @@ def _read(
     return data if isinstance(groups, str) and "groups" in arrays else _with_groups(data, groups)
 
 
-def _column_of_images(table: Table, home: Path, named: list) -> str | None:
+def _column_of_images(table: Table, home: Path, spoken_for: list[str]) -> str | None:
     """A table with measurements is about those, even if it also names the files that they were taken from."""
-    spoken_for = [table.find(name) for names in named for name in ([names] if isinstance(names, str) else names)]
-    if (column := column_of_files(table, spoken_for)) is None:
+    if (column := column_of_files(table, home, spoken_for)) is None:
         return None
-    others = [SourceColumn(table, name) for name in table.names if name not in (column, *spoken_for)]
-    measured = [
-        c for c in others if c.numbers.known.sum() > 10 and not c.numbers.words.any() and not named_as_subject(c.name)
-    ]
+    others = source_columns(table, [name for name in table.names if name != column and name not in spoken_for])
+    measured = [c for c in others if c.numbers.known.sum() > 10 and not c.numbers.words.any() and not _is_an_id(c.name)]
     is_a_list = len(others) <= 1 or (len(measured) < 2 and folder_of(table, column, home) is not None)
     return column if is_a_list and not any((c.numbers.with_point % 1 > 0).any() for c in measured) else None
+
+
+def _is_an_id(name: str) -> bool:
+    return named_as_id(name) or named_as_subject(name)
 
 
 def _read_listed_images(table: Table, column: str, home: Path, target: Any, groups: Any) -> Dataset:
@@ -153,7 +163,7 @@ def _read_listed_images(table: Table, column: str, home: Path, target: Any, grou
         x=pixels.reshape(len(pixels), -1),
         schema=Schema(image_shape=pixels.shape[1:], target=name, text_labels=rows.schema.text_labels, byte_valued=True),
         row_names=listed.frame[column].to_numpy(),
-        notes=(*rows.notes, note, *notes),
+        notes=(*rows.notes, Note("images", note), *notes),
     )
 
 
@@ -164,16 +174,18 @@ def _read_folder(folder: Path, subjects: bool) -> Dataset:
     if "train" in subfolders and subfolders.keys() <= _SPLIT_FOLDERS:
         return _read_split_folder(folder, subfolders, subjects)
     if not subfolders:
-        raise InputError(f"{folder} has images but no subfolders. Put each class's images in a subfolder.")
+        raise InputError(
+            f"{folder} has images but no subfolders. Give each class a subfolder, or give a table that lists them."
+        )
 
     labelled = np.flatnonzero(~pd.isna(files.labels))
     check_labels(*code_values(files.labels[labelled], "the class", str(folder)), str(folder))
     pixels, notes = read_images([files.paths[row] for row in labelled], str(folder))
     if loose := len(files.paths) - len(labelled):
-        notes.append(f"Left out {counted(loose, 'image')} not in any class's subfolder.")
+        notes.append(Note("images", f"Left out {counted(loose, 'image')} not in any class's subfolder."))
     visible = (path.name for path in sorted(folder.iterdir()) if path.is_dir() and path.name[0] not in "._")
     if empty := [name for name in visible if name.lower() not in subfolders]:
-        notes.append(f"Found no images in {listing(empty)}.")
+        notes.append(Note("images", f"Found no images in {listing(empty)}."))
     data = Dataset(pixels, files.labels[labelled], name=str(folder))
     schema = replace(data.schema, byte_valued=True)
     data = data.replace(schema=schema, row_names=files.names[labelled], notes=(*files.notes, *notes))
@@ -186,12 +198,12 @@ def _with_subfolders_as_groups(data: Dataset, subfolders: np.ndarray) -> Dataset
     count, fewest_in_a_class = len(set(subfolders)), pd.Series(subfolders).groupby(data.y).nunique().min()
     if count < 5 or fewest_in_a_class < 2:
         note = "The subfolders below the classes are too few to hold out whole, so they are not taken as groups."
-        return data.replace(notes=(*data.notes, note))
+        return data.replace(notes=(*data.notes, Note("images", note)))
     note = (
         f"The subfolders below the classes make {count:,} groups, such as {str(subfolders[0])!r}, that no split "
         "separates. To mix them, pass --independent-rows (independent_rows=True in Python)."
     )
-    return _with_groups(data.replace(notes=(*data.notes, note)), subfolders)
+    return _with_groups(data.replace(notes=(*data.notes, Note("groups", note))), subfolders)
 
 
 def _read_split_folder(folder: Path, splits: dict[str, str], subjects: bool) -> Dataset:
@@ -201,17 +213,18 @@ def _read_split_folder(folder: Path, splits: dict[str, str], subjects: bool) -> 
         return data
     held_out = splits.pop(min(splits))  # "test" sorts before the names for validation.
     note = f"The subfolder {held_out!r} is the test set" + "".join(f"; {n!r} is unused" for n in splits.values())
-    return _with_test_source(data.replace(notes=(*data.notes, f"{note}.")), folder / held_out, TableOptions())
+    return _with_test_source(
+        data.replace(notes=(*data.notes, Note("images", f"{note}."))), folder / held_out, TableOptions()
+    )
 
 
 def _with_test_source(data: Dataset, test: Any, options: TableOptions, groups: str | None = None) -> Dataset:
     name = str(test) if isinstance(test, str | PathLike) else f"{data.name} (test)"
-    rows = read_queries(data.schema, test, groups=groups, **asdict(options))
+    rows = read_queries(data.schema, test, groups=groups, ids=data.left_out, **asdict(options))
     if rows.labels is None:
         lack = f"column {data.schema.target!r}" if data.schema.source_columns else "labels"
         raise InputError(f"{name} has no {lack}, so it cannot be a test set. To label it, use jclf predict.")
-    subjects = None if data.groups is None else rows.groups
-    return data.with_test_rows(rows.x, rows.labels, rows.row_names, name, rows.notes, subjects, ids=rows.ids)
+    return data.with_test_rows(replace(rows, groups=None) if data.groups is None else rows, name)
 
 
 def _with_groups(data: Dataset, groups: Any) -> Dataset:

@@ -9,8 +9,10 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +22,7 @@ from jaxtyping import Bool, Int
 from jclf.data import limits
 from jclf.data.names import match_name, spelling_key, suggestion
 from jclf.data.tables.cells import as_text
-from jclf.data.wording import listing
+from jclf.data.wording import Note, listing
 from jclf.errors import InputError
 from jclf.readers.files import open_zip, read_bytes, reading
 from jclf.readers.hidden import hidden_parts
@@ -37,24 +39,47 @@ NumberedRows = Iterable[tuple[int, list[str]]]
 
 @dataclass(frozen=True)
 class Sheet:
-    columns: list[pa.Array]
-    """Trimmed texts, with short rows padded by empty ones."""
-    filled: Bool[np.ndarray, "rows columns"]
+    texts: pa.Array
+    """The trimmed cells, row after row, and then an empty one that stands for those which a short row lacks."""
     lengths: Int[np.ndarray, " rows"]
-    """How many cells each row had before padding."""
+    """How many cells each row has."""
+    filled: Bool[np.ndarray, "rows columns"]
     lines: Int[np.ndarray, " rows"]
     """Where each row starts in the file, counting from 1."""
     source: str
     separator: str | None
     """None for a worksheet."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     @property
     def row_word(self) -> str:
         return "line" if self.separator else "row"
 
+    @property
+    def width(self) -> int:
+        return self.filled.shape[1]
+
+    @cached_property
+    def _starts(self) -> Int[np.ndarray, " rows"]:
+        return np.cumsum(self.lengths) - self.lengths
+
+    def cells(self, rows: Any, columns: Any) -> pa.Array:
+        """The cells of these rows in the first of these columns, then in the second, and so on."""
+        across = np.asarray(columns)[:, None]
+        return self.texts.take(
+            np.where(across < self.lengths[rows], self._starts[rows] + across, len(self.texts) - 1).ravel()
+        )
+
     def row(self, index: int | np.integer) -> list[str]:
-        return [column[index].as_py() for column in self.columns]
+        return self.cells([index], np.arange(self.width)).to_pylist()
+
+    def columns(self, rows: Int[np.ndarray, " rows"], columns: Int[np.ndarray, " columns"]) -> Iterator[pa.Array]:
+        step = max(1, _CELLS_PER_BATCH // len(rows))
+        for batch in (self.cells(rows, columns[start : start + step]) for start in range(0, len(columns), step)):
+            yield from (batch[start : start + len(rows)] for start in range(0, len(batch), len(rows)))
+
+    def holds(self, rows: Int[np.ndarray, " rows"], column: int | np.integer, text: str) -> Bool[np.ndarray, " rows"]:
+        return pc.equal(self.cells(rows, [column]), text).to_numpy(zero_copy_only=False)
 
 
 def read_text(path: Path, expected: Collection[str], encoding: str | None = None) -> Sheet:
@@ -64,20 +89,21 @@ def read_text(path: Path, expected: Collection[str], encoding: str | None = None
     line_ends = raw.count(b"\n") or raw.count(b"\r")
     limits.check_table_cells(line_ends, str(path))
     limits.check_table_cells(line_ends + max(raw.count(mark.encode()) for mark in _SEPARATORS), str(path))
-    encoding = encoding or _encoding_of(raw, path)
+    encoding = encoding or encoding_of(raw, path)
 
     def lines() -> Iterator[str]:
         return (line.removeprefix("\ufeff") for line in io.TextIOWrapper(io.BytesIO(raw), encoding))
 
     with reading(path, "a table"):
         sample = list(islice(filter(str.strip, lines()), _SAMPLE_LINES))
-        separator = _find_separator(sample, expected)
+        quote = _find_quote(sample)
+        separator = _find_separator(sample, expected, quote)
         if separator == " ":  # Spaces come in runs, so they could not be counted above.
             limits.check_table_cells(line_ends * len(sample[-1].split()), str(path))
-        return _assemble(_numbered_rows(lines(), separator, path), str(path), separator)
+        return _assemble(_numbered_rows(lines(), separator, quote, path), str(path), separator)
 
 
-def _encoding_of(raw: bytes, path: Path) -> str:
+def encoding_of(raw: bytes, path: Path) -> str:
     from charset_normalizer import from_bytes
 
     # Of those that fit, the strictest. The library's own ranking takes UTF-8 with a few symbols for Windows-1252.
@@ -129,9 +155,9 @@ def read_workbook(path: Path, sheet: str | None, expected: Collection[str]) -> S
             for row in values[top + 1 : bottom + 1] if left == right < len(values[0]) else []:
                 row[left] = values[top][left]
         rows = ([as_text(cell) for cell in row] for row in values)
-        notes: tuple[str, ...] = (f"Read the sheet {tables[0]!r}.",) if len(sheets) > 1 else ()
+        notes: tuple[Note, ...] = (Note("layout", f"Read the sheet {tables[0]!r}."),) if len(sheets) > 1 else ()
         if hidden := hidden_parts(path, tables[0], workbook.sheet_names.index(tables[0])):
-            notes += (f"The sheet has hidden {' and '.join(hidden)}. They are read like the others.",)
+            notes += (Note("layout", f"The sheet has hidden {' and '.join(hidden)}. They are read like the others."),)
         return _assemble(enumerate(rows, 1), str(path), None, notes)
 
 
@@ -148,21 +174,28 @@ def _check_workbook_size(path: Path) -> None:
                 limits.check_table_cells(width * int(corner[2]), str(path))
 
 
-def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+def _find_quote(sample: list[str]) -> str:
+    """Single quotes, if they enclose whole cells and do nothing else. In '90s and 't Hooft they are apostrophes."""
+    text = "".join(sample)
+    others, enclosed = re.subn(r"(?m)(?:^|(?<=[,;|\t ]))'(?:[^'\n]|'')*'(?=[,;|\t ]|$)", "", text)
+    return "'" if enclosed >= len(sample) / 2 and "'" not in others and '"' not in others else '"'
+
+
+def _split(lines: Iterable[str], separator: str, quote: str) -> Iterator[list[str]]:
     if separator == " ":
         lines = (line.strip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=True)
 
 
-def _find_separator(sample: list[str], expected: Collection[str]) -> str:
+def _find_separator(sample: list[str], expected: Collection[str], quote: str) -> str:
     """The separator that cuts most lines into the same number of cells."""
-    if not sample or (len(expected) <= 2 and spelling_key(sample[0]).strip('"') in map(spelling_key, expected)):
+    if not sample or (len(expected) <= 2 and spelling_key(sample[0]).strip(quote) in map(spelling_key, expected)):
         return _SEPARATORS[0]
     if declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0]):  # Excel's way of saying it.
         return declared[1]
 
     def agreement(separator: str) -> float:
-        lengths = Counter(len(row) for row in _split(sample, separator))
+        lengths = Counter(len(row) for row in _split(sample, separator, quote))
         return max((count for length, count in lengths.items() if length > 1), default=0) / lengths.total()
 
     scores = {separator: agreement(separator) for separator in _SEPARATORS}
@@ -173,9 +206,9 @@ def _find_separator(sample: list[str], expected: Collection[str]) -> str:
     return next(separator for separator, score in scores.items() if score >= 0.6 * best)
 
 
-def _numbered_rows(lines: Iterable[str], separator: str, path: Path) -> NumberedRows:
+def _numbered_rows(lines: Iterable[str], separator: str, quote: str, path: Path) -> NumberedRows:
     # An unclosed quote swallows the rest of a file without complaint: a last line of our own shows it.
-    reader = _split(chain(lines, [_END]), separator)
+    reader = _split(chain(lines, [_END]), separator, quote)
     start = 1
     try:
         for row in reader:
@@ -186,14 +219,14 @@ def _numbered_rows(lines: Iterable[str], separator: str, path: Path) -> Numbered
             end = reader.line_num  # type: ignore[attr-defined]
             if end > start and _holds_whole_rows(row, separator):
                 raise InputError(
-                    f'{path}, lines {start} to {end} look like rows of the table, but two quotes (") make one cell '
-                    "of them. Remove the quotes or, if it is one cell, its line breaks."
+                    f"{path}, lines {start} to {end} look like rows of the table, but two quotes ({quote}) make one "
+                    "cell of them. Remove the quotes or, if it is one cell, its line breaks."
                 )
             yield start, row
             start = end + 1
     except csv.Error:
         pass  # The one error of a lenient reader is a cell of absurd length, which has the same cause.
-    raise InputError(f'{path}, line {start}: a quote (") opens and is never closed. Close it or remove it.')
+    raise InputError(f"{path}, line {start}: a quote ({quote}) opens and is never closed. Close it or remove it.")
 
 
 def _holds_whole_rows(row: list[str], separator: str) -> bool:
@@ -205,7 +238,7 @@ def _holds_whole_rows(row: list[str], separator: str) -> bool:
     return len(lines) > 3 or any(all(re.match(r" *[-+]?\d", cell) for cell in column) for column in columns)
 
 
-def _assemble(rows: NumberedRows, source: str, separator: str | None, notes: tuple[str, ...] = ()) -> Sheet:
+def _assemble(rows: NumberedRows, source: str, separator: str | None, notes: tuple[Note, ...] = ()) -> Sheet:
     """Gather rows into Arrow arrays a batch at a time: as Python strings they take ten times the room."""
     batches, batch, lines = [], [], []
     cells = width = 0
@@ -218,15 +251,12 @@ def _assemble(rows: NumberedRows, source: str, separator: str | None, notes: tup
             batches.append(pa.array(batch, pa.large_list(pa.large_string())))
             batch, cells = [], 0
     limits.check_table_cells(len(lines) * width, source)
-    lists = pa.concat_arrays([*batches, pa.array(batch, pa.large_list(pa.large_string()))])
+    lists = pa.concat_arrays([*batches, pa.array([*batch, [""]], pa.large_list(pa.large_string()))])
     del batches
 
-    texts = pc.utf8_trim_whitespace(lists.values)
-    starts, lengths = lists.offsets.to_numpy()[:-1], np.diff(lists.offsets.to_numpy())
-    columns = [texts.take(pa.array(starts + j, mask=lengths <= j)).fill_null("") for j in range(width)]
-    filled = np.zeros((len(lines), width), dtype=bool, order="F")
-    for j, column in enumerate(columns):
-        filled[:, j] = pc.binary_length(column).to_numpy() > 0
+    texts, lengths = pc.utf8_trim_whitespace(lists.values), np.diff(lists.offsets.to_numpy())[:-1]
+    filled = np.zeros((len(lines), width), dtype=bool)
+    filled[np.arange(width) < lengths[:, None]] = pc.binary_length(texts).to_numpy()[:-1] > 0
     if not filled.any():
         raise InputError(f"{source} is empty.")
-    return Sheet(columns, filled, lengths, np.array(lines), source, separator, notes)
+    return Sheet(texts, lengths, filled, np.array(lines), source, separator, notes)

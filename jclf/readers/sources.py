@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -92,13 +92,15 @@ def read_table(
     suffix = source.suffix.lower()
     if suffix in _UNREAD:
         raise InputError(f"{source}: {_UNREAD[suffix]} files are not read. Save the data as CSV, xlsx, Parquet or npz.")
-    if suffix in (".zip", ".tar", ".tgz", ".7z", ".rar") or source.name.lower().endswith(".tar.gz"):
+    if suffix in (".zip", ".tar", ".tgz", ".7z", ".rar") or source.stem.lower().endswith(".tar"):
         raise InputError(f"{source} is an archive. Unpack it, and give the table or the folder inside.")
     if suffix in _WORKBOOKS:
         sheet = read_workbook(source, options.sheet, expected)
     elif reader := reader_for(source):
-        frame = reader(source, expected, options.encoding)
-        return Table.from_frame(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), str(source), options.decimal)
+        table = reader(source, expected, options.encoding)
+        return replace(
+            table, frame=table.frame.set_axis(pd.RangeIndex(1, len(table.frame) + 1)), decimal=options.decimal
+        )
     else:
         sheet = read_text(source, expected, options.encoding)
     return find_table(sheet, options.header, options.decimal, expected, new_rows)

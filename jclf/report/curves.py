@@ -69,6 +69,12 @@ def _plot_bands(curve: pd.DataFrame, setting: str, ax: Axes) -> Axes:
             mean, sd = series[column].to_numpy()[order], series[f"{column}_sd"].fillna(0).to_numpy()[order]
             ax.plot(x[order], mean, color=f"C{colour}", marker=marker, markersize=3, **style)
             ax.fill_between(x[order], np.maximum(mean - sd, 0), mean + sd, color=f"C{colour}", alpha=0.12, linewidth=0)
+        for place, mean, failed in zip(x, series[metric], series.failed, strict=True):
+            if failed:  # Where every seed diverged there is no point to stand by.
+                spot, frame = ((place, 0), ("data", "axes fraction")) if np.isnan(mean) else ((place, mean), "data")
+                look: dict = {"color": f"C{colour}", "fontsize": 7, "ha": "center", "textcoords": "offset points"}
+                ax.annotate(f"{failed} failed", spot, (0, 5 + 8 * colour), xycoords=frame, **look)
+                ax.update_datalim([(place, 0)], updatey=False)
     if spaced:
         ax.set_xticks(list(places.values()), [literal(value, 14) for value in places])
     else:

@@ -9,7 +9,9 @@ from matplotlib.axes import Axes
 
 from jclf.report.axes import axes_or_new, legend_above, literal
 from jclf.selection.metrics import NAMES
+from jclf.selection.ranking import comparable_scores
 from jclf.selection.results import Results
+from jclf.selection.scoreboard import HeldOut
 
 MOST_NAMED_CLASSES = 6
 CHANCE: dict[str, Any] = {"color": "grey", "linestyle": ":"}
@@ -41,7 +43,7 @@ def plot_calibration(results: Results, model: Any = None, ax: Axes | None = None
     """How often a prediction comes true, against its probability: for the positive class, or else the likeliest."""
     from sklearn.calibration import calibration_curve
 
-    ax, (truth, probabilities) = axes_or_new(ax), _held_out(results, model)
+    ax, (truth, probabilities) = axes_or_new(ax), _held_out(results, model)[:2]
     of = probabilities.argmax(axis=1) if results.positive is None else np.full(len(truth), results.positive)
     scores = probabilities[np.arange(len(truth)), of].clip(0, 1)
     observed, given = calibration_curve(
@@ -70,21 +72,21 @@ def _class_name(results: Results, code: int) -> str:
     return f"class {literal(results.data.classes[code], 24).lstrip()}"
 
 
-def _held_out(results: Results, model: Any) -> tuple[np.ndarray, np.ndarray]:
+def _held_out(results: Results, model: Any) -> HeldOut:
     """On the test set, if there is one and the model has been scored on it."""
     candidate = results.candidate(model)
     scored = results.final if candidate in results.final.candidates else results
-    truth, probabilities, _ = scored.board.by_seed(candidate)[0]
-    return truth, probabilities
+    return scored.board.by_seed(candidate)[0]
 
 
 def _curves_by_class(results: Results, model: Any, ax: Axes | None, curve: Callable, style: str = "default") -> Axes:
-    ax, (truth, probabilities) = axes_or_new(ax), _held_out(results, model)
+    ax, (truth, probabilities, _, folds) = axes_or_new(ax), _held_out(results, model)
     classes = np.unique(truth).tolist() if results.positive is None else [results.positive]
     for code in (code for code in classes if 0 < np.mean(truth == code) < 1):
         look: dict[str, Any] = {"label": _class_name(results, code)}
         if len(classes) > MOST_NAMED_CLASSES:
             look = {"color": "C0", "alpha": 0.4, "linewidth": 1, "label": "one class against the rest" * (not ax.lines)}
-        ax.plot(*curve(truth == code, probabilities[:, code]), drawstyle=style, **look)
+        scores = comparable_scores(truth == code, probabilities[:, code], folds)
+        ax.plot(*curve(truth == code, scores), drawstyle=style, **look)
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return ax

@@ -12,6 +12,7 @@ from matplotlib.patches import Rectangle
 
 from jclf.models.settings import show
 from jclf.report.axes import axes_or_new, literal
+from jclf.selection.means import marked
 
 
 def plot_confusion(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -46,9 +47,11 @@ def plot_heat_map(table: pd.DataFrame, ax: Axes | None = None, label: str = "err
     rows = [", ".join(map(show, row)) if table.index.nlevels > 1 else show(row) for row in table.index]
     ax.set_xticks(range(table.shape[1]), [literal(show(name), 16) for name in table.columns])
     ax.set_yticks(range(len(table)), [literal(name, 40) for name in rows])
-    for row, column in np.argwhere(np.isfinite(values)).tolist():
-        colour = "white" if np.asarray(picture.norm(values[row, column])) > 0.6 else "black"
-        ax.text(column, row, f"{values[row, column]:.3f}", ha="center", va="center", color=colour)
+    for (row, column), text in np.ndenumerate(marked(table).to_numpy()):
+        if isinstance(text, str) or np.isfinite(values[row, column]):
+            text = text.replace(" (", "\n(") if isinstance(text, str) else f"{text:.3f}"
+            colour = "white" if np.asarray(picture.norm(values[row, column])) > 0.6 else "black"
+            ax.text(column, row, text, fontsize=8 if "(" in text else None, ha="center", va="center", color=colour)
     ax.figure.colorbar(picture, ax=ax, label=literal(label))
     ax.set(xlabel=literal(table.columns.name or ""), ylabel=literal(", ".join(map(str, table.index.names))))
     return ax

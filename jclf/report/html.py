@@ -26,7 +26,7 @@ from jclf.report.curves import plot_error_curves, plot_learning_curve, plot_loss
 from jclf.report.diagnostics import plot_calibration, plot_importance, plot_precision_recall, plot_roc
 from jclf.report.grids import plot_confusion
 from jclf.report.paragraph import methods
-from jclf.report.tables import in_plain_words, network_errors, odds_ratios, ranking
+from jclf.report.tables import TIE_RULE, in_plain_words, network_errors, odds_ratios, ranking
 from jclf.report.text import cells
 from jclf.selection.metrics import NAMES
 from jclf.selection.results import Results
@@ -68,6 +68,7 @@ def to_html(results: Results, command: str | None = None) -> str:
         notes=[*data.notes, *results.notes],
         seeds=results.seeds,
         splits=len(results.validation.splits),
+        tie_rule=TIE_RULE,
         ranking=cells(ranking(results)),
         networks=cells(network_errors(results.full_runs, best.metric))
         if {"MLP", "Network"} & set(results.runs.kind)

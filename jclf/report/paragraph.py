@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jclf.data.dependence.units import units_of
 from jclf.data.wording import counted
 from jclf.engine.records import environment
-from jclf.selection.metrics import NAMES
+from jclf.selection.metrics import NAMES, RANKINGS
 from jclf.selection.results import Results
 
 KINDS = {
@@ -51,7 +50,7 @@ def _data(results: Results) -> Iterator[str]:
 
 
 def _splits(results: Results) -> Iterator[str]:
-    chooser, units, data = results.validation, units_of(results.data), results.data
+    chooser, units, data = results.validation, results.data.units, results.data
     if not chooser.on_test:
         splits, times = chooser.splits, np.unique(chooser.board.times[units.rows]) // len(chooser.plan.seeds_on(0))
         if len(times) == 1 and len(splits) > 1:
@@ -85,12 +84,9 @@ def _preparation(results: Results) -> Iterator[str]:
         )
     if any(column.levels for column in schema.columns):
         steps.append("categories were one-hot encoded")
-    if any("far from all the others" in note for note in results.data.notes) and members[0].scale in (
-        "auto",
-        "robust",
-        "ramps",
-    ):
-        steps.append("gross outliers were treated as blank")
+    has_extremes = any(getattr(note, "kind", None) == "extreme" for note in results.data.notes)
+    if has_extremes and any(member.preparation in ("guarded", "robust", "ramps") for member in members):
+        steps.append("extreme values were pulled in, keeping their order, and any that repeated were taken as codes")
     scalings = dict.fromkeys(
         "centred" if m.scale == "auto" and schema.image_shape else SCALINGS[m.scale] for m in members
     )
@@ -117,6 +113,10 @@ def _outcome(results: Results) -> Iterator[str]:
         yield "That figure is corrected for the choice by the bootstrap of Tsamardinos et al. (2018)."
     else:
         yield "The interval is from a bootstrap of the held-out rows."
+    if best.shuffled is not None:
+        yield f"With shuffled rows in place of blocks it was {best.shuffled.value:.3f}."
+    if best.metric in RANKINGS and not best.on_test:
+        yield "Where folds differed in their class shares, rows were ranked within their fold."
     if results.recall is not None:
         yield f"A threshold was chosen on held-out predictions for a recall of {results.recall:g}."
         yield str(results.operating_point())

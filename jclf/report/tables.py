@@ -6,17 +6,18 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from jclf.data.dependence.units import units_of
 from jclf.models.candidate import FAILED
 from jclf.models.examples import Shape
 from jclf.models.logistic import Logistic
 from jclf.models.model import fit_rows
 from jclf.models.settings import show
+from jclf.selection.means import failed_seeds
 from jclf.selection.metrics import NAMES, RANKINGS
 from jclf.selection.results import Results
 from jclf.selection.views import networks_of
 
 MOST_ODDS_RATIOS = 200
+TIE_RULE = "A model ties with the best if the 95% interval of their difference holds 0."
 
 
 def ranking(results: Results, top: int = 8) -> pd.DataFrame:
@@ -27,18 +28,25 @@ def ranking(results: Results, top: int = 8) -> pd.DataFrame:
     order = order[(pd.RangeIndex(len(order)) < top) | ~kinds.duplicated() | (order.index == results.smallest)]
 
     guess = "(guess the class shares)" if metric in ("log_loss", *RANKINGS) else "(guess the commonest class)"
-    table = pd.DataFrame({"train error": chooser.summary().train_error}, index=[*order.index, guess])
+    table = pd.DataFrame(index=[*order.index, guess])
+    if results.recall is None:  # It knows of no threshold.
+        table["train error"] = chooser.summary().train_error
+    elif metric in ("error", "balanced_error"):
+        name += " with no threshold"
     if not chooser.on_test:
         rows = "held-out" if results.data.test is None else "validation"
         table[f"{rows} {name}"] = [*order[metric], chooser.baseline(metric)]
     if results.on_test:
         table[f"test {name}"] = [*results.summary()[metric][order.index], results.baseline(metric)]
+    table["minus best"] = order.apply(_difference, axis=1)
     table["ties with best"] = order.tied.map({True: "yes", False: "no"}).mask(order.rival, "(rival)")
-    if order.rival.any():
-        table["minus best"] = order.apply(
-            lambda row: f"{row.difference:+.3f} ({row.low:+.3f} to {row.high:+.3f})", axis=1
-        )
     return table.rename_axis("model")
+
+
+def _difference(row: pd.Series) -> str:
+    """With as many digits as it takes to see whether the interval holds 0."""
+    digits = next((n for n in range(3, 7) if row.tied or (round(row.low, n) and round(row.high, n))), 7)
+    return f"{row.difference:+.{digits}f} ({row.low:+.{digits}f} to {row.high:+.{digits}f})"
 
 
 def in_plain_words(results: Results) -> list[str]:
@@ -64,7 +72,7 @@ def odds_ratios(results: Results) -> tuple[pd.DataFrame, list[str]] | None:
         return None
     if results.positive == 0 and len(data.classes) == 2:  # Odds ratios are for the second class.
         data = data.replace(classes=data.classes[::-1], y=1 - data.y)
-    units = units_of(results.data)
+    units = results.data.units
     with warnings.catch_warnings(action="ignore"):  # The summary itself reports separation.
         summary = fit_rows(data, units.rows, Logistic(l2=0, solver="newton"), 0).summary()
     independent = len(np.unique(units.codes[units.rows])) > 0.95 * len(units.rows)
@@ -91,10 +99,11 @@ def network_errors(runs: pd.DataFrame, metric: str = "error") -> pd.DataFrame:
     networks, keys = networks_of(runs)
     rows: dict[tuple, dict] = {}
     for (*row, activation), own in networks.groupby([*keys, "activation"], sort=False, dropna=False):
-        errors = own.groupby("seed")[metric].mean()
+        errors, failed = own.groupby("seed")[metric].mean(), own.status.isin(FAILED).groupby(own.seed).any()
+        failed = failed_seeds(failed.sum(), len(failed)) if failed.any() else ""
         rows.setdefault(tuple(map(show, row)), {}).update(
             {
-                f"{activation} held-out": _with_spread(errors.mean(), errors.std(), own.status.isin(FAILED).sum()),
+                f"{activation} held-out": _with_spread(errors.mean(), errors.std(), failed),
             }
             | ({f"{activation} train": _with_spread(own.train_error.mean())} if metric == "error" else {})
         )
@@ -102,6 +111,6 @@ def network_errors(runs: pd.DataFrame, metric: str = "error") -> pd.DataFrame:
     return pd.DataFrame([dict(zip(names, row, strict=True)) | cells for row, cells in rows.items()]).set_index(names)
 
 
-def _with_spread(mean: float, sd: float = math.nan, failed: int = 0) -> str:
-    parts = [f"{mean:.3f}" * pd.notna(mean), f"± {sd:.3f}" * pd.notna(sd), f"({failed} failed)" * bool(failed)]
+def _with_spread(mean: float, sd: float = math.nan, failed: str = "") -> str:
+    parts = [f"{mean:.3f}" * pd.notna(mean), f"± {sd:.3f}" * pd.notna(sd), failed]
     return " ".join(filter(None, parts))

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from jclf.selection.means import marked, remarks
+
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -25,6 +27,7 @@ def to_csv(table: pd.DataFrame) -> str:
 
     The index is written too, unless it only numbers the rows.
     """
+    table = marked(table, digits=6)
     if any(table.index.names) or not pd.api.types.is_integer_dtype(table.index):
         table = table.reset_index(allow_duplicates=True)
 
@@ -66,7 +69,7 @@ def to_terminal(table: pd.DataFrame, digits: int = 3) -> str:
 
 
 def cells(table: pd.DataFrame, digits: int = 3) -> list[list[str]]:
-    """The header and the rows as text, with the index first. A table of means shows their spread, if it has one."""
+    """The header and the rows as text, with the index first. A table of means shows their spread and failures."""
     corner = [str(name or "") for name in table.index.names]
     if table.columns.name:
         corner[-1] += f" / {table.columns.name}"
@@ -74,12 +77,10 @@ def cells(table: pd.DataFrame, digits: int = 3) -> list[list[str]]:
     def text(value: Any) -> str:
         return "" if pd.isna(value) is True else f"{value:.{digits}f}" if isinstance(value, float) else str(value)
 
-    spreads = {(row, column, text(mean)): f" ± {text(sd)}" for row, column, mean, sd in table.attrs.get("spread", ())}
-    rows = [[*corner, *map(str, table.columns)]]
-    for index, *values in table.itertuples(name=None):
-        means = (
-            text(value) + spreads.get((str(index), str(column), text(value)), "")
-            for column, value in zip(table.columns, values, strict=True)
-        )
+    spreads = {place: f"± {text(spread)}" for place, spread in remarks(table, "spread").items()}
+    failed, rows = remarks(table, "failed"), [[*corner, *map(str, table.columns)]]
+    for i, (index, *values) in enumerate(table.itertuples(name=None)):
+        parts = ((text(value), spreads.get((i, j)), failed.get((i, j))) for j, value in enumerate(values))
+        means = (" ".join(filter(None, cell)) for cell in parts)
         rows.append([*map(str, index if table.index.nlevels > 1 else [index]), *means])
     return rows

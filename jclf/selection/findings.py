@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from jclf.data.wording import counted
-from jclf.models.candidate import FAILED, Labels, Probabilities
+from jclf.data.dataset import Dataset
+from jclf.data.wording import Note, counted, listing
+from jclf.models.candidate import FAILED, Candidate, Labels, Probabilities
 from jclf.selection.headline import Headline
-from jclf.selection.metrics import NAMES, shown
+from jclf.selection.metrics import NAMES, RANKINGS, shown
+from jclf.selection.ranking import Folds, can_rank_within
 from jclf.selection.scoreboard import Scoreboard
+from jclf.selection.threshold import OperatingPoint, flags_every_row
 
 SIGNAL = 3.3
 """Standard deviations. It is more than the usual 2 because the ranking comes from the best of many candidates."""
@@ -25,7 +28,7 @@ class Finding(NamedTuple):
         return f"[{self.kind}] {self.message}"
 
 
-def result_findings(best: Headline, board: Scoreboard, runs: pd.DataFrame, has_threshold: bool) -> Iterator[Finding]:
+def result_findings(best: Headline, board: Scoreboard, runs: pd.DataFrame) -> Iterator[Finding]:
     score, guess = best.score, board.baseline(best.metric)
     if shown(best.metric, score).high >= guess and not _ranks_better_than_chance(board, best):
         rival = {"error": "the commonest class", "balanced_error": "one class"}.get(best.metric, "the class shares")
@@ -33,15 +36,18 @@ def result_findings(best: Headline, board: Scoreboard, runs: pd.DataFrame, has_t
             "chance",
             f"The winner is not shown to beat always guessing {rival}: its {NAMES[best.metric]} is "
             f"{score.value:.3f} ({score.low:.3f} to {score.high:.3f}), "
-            f"and guessing gets {shown(best.metric, guess):.3f}.",
+            f"and guessing gets {shown(best.metric, guess):.3f}.{_what_may_hide_signal(board.plan.data)}",
         )
-    elif not has_threshold:
+    elif not best.at_threshold:
         yield from _imbalance(best, board)
     train_error = board.train_error(best.candidate)
-    if best.interval[0] - train_error > 0.1 and not best.candidate.memorises:
+    # The training error knows of no threshold, so it is set against a held-out error that does not either.
+    held_out = board.estimate("error", board.plan.candidates.index(best.candidate), best.metric)
+    error, low = held_out[:2] if best.at_threshold else (best.error, best.interval[0])
+    if low - train_error > 0.1 and not best.candidate.memorises:
         yield Finding(
             "overfit",
-            f"The winner's error is {train_error:.3f} on the rows it was trained on but {best.error:.3f} on "
+            f"The winner's error is {train_error:.3f} on the rows it was trained on but {error:.3f} on "
             "others. More rows, a smaller model or a larger penalty may help.",
         )
     if len(failed := runs[runs.status.isin(FAILED)]):
@@ -53,19 +59,66 @@ def result_findings(best: Headline, board: Scoreboard, runs: pd.DataFrame, has_t
         )
 
 
+def threshold_findings(board: Scoreboard, winner: Candidate, point: OperatingPoint) -> Iterator[Finding]:
+    if flags_every_row(board, board.plan.candidates.index(winner), point.threshold):
+        yield Finding(
+            "threshold",
+            f"To reach that recall the threshold fell to {point.threshold:.3g}, so every row is called "
+            f"{point.positive!r} and the model decides nothing. Too many rows of that class share the lowest score: "
+            "ask for a lower recall, or use a model with finer probabilities, such as a larger k.",
+        )
+
+
+def ranking_notes(board: Scoreboard, metric: str) -> Iterator[Note]:
+    truth = board.scored.y[board.rows]
+    positive = np.bincount(truth).argmax() if board.positive is None else board.positive
+    if metric in RANKINGS and not can_rank_within(board.folds, truth == positive):
+        yield Note(
+            "ranking",
+            f"Most splits hold out one class only, so the {NAMES[metric]} ranks rows across splits. That makes it too "
+            "low where the signal is weak. Fewer folds would not.",
+        )
+
+
+def _what_may_hide_signal(data: Dataset) -> str:
+    """Whatever jclf decided by itself that could be why nothing was learned, each with its flag."""
+    doubts: list[str] = [note for note in data.notes if getattr(note, "kind", None) in ("left_out", "as_categories")]
+    codes, texts = [], []
+    for column, values in zip(data.schema.columns if data.schema.source_columns else (), data.x.T, strict=False):
+        if column.levels is not None:
+            texts += [column.name] * (len(column.levels) > len(data) / 2)
+        elif column.reading.kind == "number" and not (values % 1 > 0).any() and len(np.unique(values)) > 2:
+            codes.append(column.name)
+    if codes:
+        doubts.append(
+            f"Read the whole numbers of {listing(codes, 12)} as amounts. If they are codes, pass --categorical."
+        )
+    if texts:
+        doubts.append(
+            f"Read {listing(texts)} as categories, most of which occur once and so teach nothing. For free text, add "
+            "columns that count its words, and --drop it."
+        )
+    doubts += [f"{guess.suspected}. {guess.action} {guess.flag}" for guess in data.units.guesses if guess.action]
+    return f" These choices of jclf could be hiding signal. {' '.join(doubts)}" if doubts else ""
+
+
 def _ranks_better_than_chance(board: Scoreboard, best: Headline) -> bool:
     """A rare class may never be the likeliest, and yet its rows be ranked first. The error would not show that."""
     candidate = best.candidate if board.on_test else board.plan.candidates[board.winner("log_loss")]
     truth, units = board.scored.y[board.rows], board.units
-    return rank_evidence(truth, board.mean_probabilities(candidate), units) > SIGNAL
+    return rank_evidence(truth, board.mean_probabilities(candidate), units, board.folds) > SIGNAL
 
 
-def rank_evidence(truth: Labels, probabilities: Probabilities, units: Int[np.ndarray, " rows"]) -> float:
+def rank_evidence(
+    truth: Labels, probabilities: Probabilities, units: Int[np.ndarray, " rows"], folds: Folds | None = None
+) -> float:
     """How highly the rows rank for their own class, in standard deviations above what shuffled labels would give."""
-    ranks = pd.DataFrame(probabilities).rank().to_numpy() - (len(truth) + 1) / 2
-    shares = np.bincount(truth, minlength=ranks.shape[1]) / len(truth)
-    ranks = ranks - (ranks @ shares)[:, None]
-    own, variance = ranks[np.arange(len(truth)), truth], np.sum(ranks**2 @ shares)
+    if folds is None or not can_rank_within(folds, truth == np.bincount(truth).argmax()):
+        folds = np.zeros(len(truth), int)
+    ranks = pd.DataFrame(probabilities).groupby(folds).rank().to_numpy() - (np.bincount(folds)[folds, None] + 1) / 2
+    shares = pd.DataFrame(np.eye(ranks.shape[1])[truth]).groupby(folds).transform("mean").to_numpy()
+    ranks = ranks - (ranks * shares).sum(axis=1, keepdims=True)
+    own, variance = ranks[np.arange(len(truth)), truth], np.sum(ranks**2 * shares)
     if not variance or not np.ptp(own):
         return np.inf if own.sum() > 0 else 0.0
     # Rows of one unit rise and fall together, and so count for less.

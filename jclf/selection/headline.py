@@ -27,6 +27,22 @@ class Headline:
     among: int
     positive: Any = None
     """For a ranking metric, the class that it is about. None for the mean over classes."""
+    at_threshold: bool = False
+    """Whether the errors are those of a threshold that was chosen for a recall."""
+    shuffled: Estimate | None = None
+    """If a sequence was held out in blocks: the winner's `score` when its rows are shuffled instead."""
+
+    @property
+    def two_questions(self) -> str:
+        """For a sequence, what each of its two scores is the answer to."""
+        if self.shuffled is None:
+            return ""
+        value, low, high = self.shuffled
+        return (
+            f"The {self.score.value:.3f} is for another stretch of the series, or other subjects: whole blocks were "
+            f"held out. For new rows from among these ones, the {NAMES[self.metric]} is {value:.3f} ({low:.3f} to "
+            f"{high:.3f}): the rows were shuffled."
+        )
 
     @property
     def title(self) -> str:
@@ -44,8 +60,7 @@ class Headline:
     def __repr__(self) -> str:
         value, low, high = self.score
         text = f"Best: {self.model}\n{self.title} {value:.3f} (95% interval {low:.3f} to {high:.3f}) {self.method}."
-        return (
-            text
-            if self.metric == "error"
-            else f"{text}\nError {self.error:.3f} ({self.interval[0]:.3f} to {self.interval[1]:.3f})."
-        )
+        lines, where = [text, self.two_questions], " at the chosen threshold" * self.at_threshold
+        if self.metric != "error":
+            lines.append(f"Error {self.error:.3f} ({self.interval[0]:.3f} to {self.interval[1]:.3f}){where}.")
+        return "\n".join(filter(None, lines))

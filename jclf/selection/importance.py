@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int, Num
 
 from jclf.data.dataset import Dataset
 from jclf.data.encoding import encode
 from jclf.models.model import Model
-from jclf.selection.metrics import loss_of
+from jclf.selection.metrics import loss_of, row_weights
 
 ENOUGH_ROWS = 1_000
 """Each split costs a refit, so no further one is used once this many rows have been held out."""
@@ -17,22 +17,31 @@ MOST_ROWS = 2_000
 SHUFFLES = 5
 
 
-def importance(trained: Iterable[tuple[Model, Dataset]], metric: str, positive: int | None) -> pd.DataFrame:
-    """`trained` yields a model with rows that it has not seen, for one split after another."""
+def importance(
+    trained: Iterable[tuple[Model, Dataset]], donors: Num[np.ndarray, "rows columns"], metric: str, positive: int | None
+) -> pd.DataFrame:
+    """`trained` yields a model with rows that it has not seen, for one split after another.
+
+    A shuffled column takes its values from all the `donors`, since within a split it may hardly vary.
+    """
     generator, rows, parts = np.random.default_rng(0), 0, []
     for model, held_out in trained:
         held_out = held_out.subset(generator.permutation(len(held_out))[:MOST_ROWS])
-        parts.append((held_out.y, *_shuffled_answers(model, held_out.x, generator)))
+        parts.append((held_out.y, *_shuffled_answers(model, held_out.x, donors, generator)))
         if (rows := rows + len(held_out)) >= ENOUGH_ROWS:
             break
     truth = np.concatenate([part[0] for part in parts])
+    folds = np.repeat(np.arange(len(parts)), [len(part[0]) for part in parts])
     predicted, probabilities = (np.concatenate([part[index] for part in parts], axis=2) for index in (1, 2))
 
     def worsening(metric: str) -> Float[np.ndarray, "columns shuffles"]:
         answers = zip(predicted.reshape(-1, rows), probabilities.reshape(-1, *probabilities.shape[2:]), strict=True)
-        losses = np.reshape([loss_of(metric, truth, *answer, positive) for answer in answers], predicted.shape[:2])
-        return losses[1:] - losses[:1]
+        losses = [loss_of(metric, truth, *answer, positive, folds) for answer in answers]
+        by_column = np.reshape(losses, predicted.shape[:2])
+        return by_column[1:] - by_column[:1]
 
+    if metric in ("error", "balanced_error") and not _error_responds(metric, truth, predicted):
+        metric = "roc_auc"
     own = worsening(metric)
     table = {
         "importance": own.mean(axis=1),
@@ -41,16 +50,28 @@ def importance(trained: Iterable[tuple[Model, Dataset]], metric: str, positive: 
     }
     frame = pd.DataFrame(table, index=pd.Index(held_out.features, name="column"))
     frame.attrs["metric"] = metric
+    frame.columns.name = f"by {metric}"
     return frame.sort_values(["importance", "log_loss"], ascending=False)
 
 
-def _shuffled_answers(model: Model, x: np.ndarray, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _error_responds(metric: str, truth: np.ndarray, predicted: Int[np.ndarray, "columns shuffles rows"]) -> bool:
+    """Whether any column moves it by more than luck. It does not when a rare class is hardly ever the likeliest."""
+    mistakes = (predicted != truth).mean(axis=1) * row_weights(metric, truth)
+    changes = mistakes[1:] - mistakes[:1]
+    return len(np.unique(truth)) < 2 or bool(
+        (changes.sum(axis=1) > 4 * changes.std(axis=1) * np.sqrt(len(truth))).any()
+    )
+
+
+def _shuffled_answers(
+    model: Model, x: np.ndarray, donors: np.ndarray, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """Labels and probabilities by column, shuffle and row. The first entry is for the rows as they are."""
     answers = []
     for column in (None, *range(x.shape[1])):
         copies = np.tile(x, (SHUFFLES, 1))
         if column is not None:
-            copies[:, column] = np.concatenate([generator.permutation(x[:, column]) for _ in range(SHUFFLES)])
+            copies[:, column] = generator.choice(donors[:, column], len(copies))
         labels, probabilities = model.candidate.predict(model.params, encode(model.encoding, copies))
         answers.append((labels.reshape(SHUFFLES, -1), probabilities.reshape(SHUFFLES, len(x), -1).astype(np.float32)))
     return np.stack([labels for labels, _ in answers]), np.stack([shares for _, shares in answers])

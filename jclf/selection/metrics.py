@@ -11,7 +11,7 @@ from jclf.engine.records import Run
 from jclf.errors import InputError
 from jclf.models.candidate import Labels, Probabilities
 from jclf.selection.bootstrap import Estimate
-from jclf.selection.ranking import ranking_scores
+from jclf.selection.ranking import Folds, ranking_scores
 
 NAMES = {
     "error": "error",
@@ -37,10 +37,17 @@ def shown_difference(metric: str, gap: Estimate) -> Estimate:
     return Estimate(0.0 - gap.value, 0.0 - gap.high, 0.0 - gap.low) if metric in RANKINGS else gap
 
 
-def loss_of(metric: str, truth: Labels, predicted: Labels, probabilities: Probabilities, positive: int | None) -> float:
+def loss_of(
+    metric: str,
+    truth: Labels,
+    predicted: Labels,
+    probabilities: Probabilities,
+    positive: int | None,
+    folds: Folds | None = None,
+) -> float:
     if metric in RANKINGS:
         one_unit = np.zeros(len(truth), int), np.ones((1, 1))
-        return float(1 - ranking_scores(metric, truth, probabilities, positive, *one_unit)[0])
+        return float(1 - ranking_scores(metric, truth, probabilities, positive, *one_unit, folds)[0])
     return float(np.average(_losses(metric, truth, predicted, probabilities), weights=row_weights(metric, truth)))
 
 
@@ -107,7 +114,9 @@ def confusion_table(truth: Any, predicted: Any, classes: Sequence[Any] | np.ndar
     return pd.DataFrame(counts, index=labels.rename("true"), columns=labels.rename("predicted"))
 
 
-def class_table(truth: Labels, predicted: Labels, probabilities: Probabilities, classes: np.ndarray) -> pd.DataFrame:
+def class_table(
+    truth: Labels, predicted: Labels, probabilities: Probabilities, folds: Folds, classes: np.ndarray
+) -> pd.DataFrame:
     """Rows, precision, recall and one-against-the-rest ROC AUC of each class."""
     from sklearn import metrics
 
@@ -115,9 +124,6 @@ def class_table(truth: Labels, predicted: Labels, probabilities: Probabilities, 
     precision, recall, _, rows = metrics.precision_recall_fscore_support(
         truth, predicted, labels=codes, average=None, zero_division=np.nan
     )
-    areas = [
-        metrics.roc_auc_score(truth == code, probabilities[:, code]) if 0 < rows[code] < len(truth) else np.nan
-        for code in codes
-    ]
+    areas = [1 - loss_of("roc_auc", truth, predicted, probabilities, code, folds) for code in codes.tolist()]
     table = {"rows": rows.astype(int), "precision": precision, "recall": recall, "roc_auc": areas}
     return pd.DataFrame(table, index=pd.Index(classes, name="class"))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jclf.data.dataset import Dataset
-from jclf.data.dependence.units import units_of
+from jclf.data.wording import Note
 from jclf.engine.jobs import run_plan
 from jclf.engine.plan import Plan
 from jclf.engine.records import Run, RunKey
@@ -23,13 +23,13 @@ from jclf.models.model import Decision, Model, fit_rows
 from jclf.models.scikit import as_candidate
 from jclf.selection import views
 from jclf.selection.bootstrap import Estimate
-from jclf.selection.data_findings import NOTE, data_findings
-from jclf.selection.findings import Finding, result_findings
+from jclf.selection.data_findings import data_findings
+from jclf.selection.findings import Finding, ranking_notes, result_findings, threshold_findings
 from jclf.selection.headline import Headline
 from jclf.selection.importance import importance
 from jclf.selection.metrics import RANKINGS, class_table, confusion_table, run_scores, shown, shown_difference
 from jclf.selection.scoreboard import Scoreboard
-from jclf.selection.threshold import OperatingPoint, chosen_threshold, operating_point
+from jclf.selection.threshold import OperatingPoint, chosen_threshold, loss_at, operating_point
 
 Which = Any
 """A candidate, its label, or None for the winner."""
@@ -53,6 +53,8 @@ class Results:
     progress: bool
     _chosen_on: "Results | None" = None
     """For the winner's runs on the test set: the results that chose it."""
+    _shuffled: "Results | None" = None
+    """Where a sequence was held out in blocks: the winner's runs on shuffled rows."""
 
     @property
     def data(self) -> Dataset:
@@ -115,10 +117,10 @@ class Results:
         """A row per candidate, best first: mean scores, the error's spread over seeds, and failed runs."""
         shape = Shape.of(self.data)
         sizes = {label: candidate.complexity(shape) for candidate, label in self.labels.items()}
-        pooled = None
+        ranked = None
         if self.metric in RANKINGS and not self.full_runs[self.metric].isna().all():
-            pooled = dict(zip(sizes, 1 - self.board.resamples(self.metric)[0].overall, strict=True))
-        return views.summary(self.full_runs, self.metric, sizes, pooled)
+            ranked = dict(zip(sizes, 1 - self.board.resamples(self.metric)[0].overall, strict=True))
+        return views.summary(self.full_runs, self.metric, sizes, ranked)
 
     def error_table(self, value: str = "error") -> pd.DataFrame:
         """The networks' mean of a column of `runs`, by hidden size (down) and activation (across)."""
@@ -156,7 +158,7 @@ class Results:
 
     def predictions(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
         """A row per held-out row: its position, name and ids, its true and predicted class, and the probabilities."""
-        rows, truth, predicted, probabilities = self._held_out(model, seed)
+        rows, truth, predicted, probabilities, _ = self._held_out(model, seed)
         classes, each, scored = self.data.classes, np.arange(len(rows)), self.scored
         table = {"row": rows, "name": scored.row_names[rows], "true": classes[truth], "predicted": classes[predicted]}
         table |= {"p_true": probabilities[each, truth], "p_predicted": probabilities[each, predicted]}
@@ -166,14 +168,14 @@ class Results:
 
     def confusion(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
         """Held-out counts over all splits, for one seed: by default the first."""
-        _, truth, predicted, _ = self._held_out(model, seed)
+        _, truth, predicted, *_ = self._held_out(model, seed)
         classes = self.data.classes
         return confusion_table(classes[truth], classes[predicted], classes)
 
     def per_class(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
         """Held-out precision, recall and ROC AUC of each class."""
-        _, truth, predicted, probabilities = self._held_out(model, seed)
-        return class_table(truth, predicted, probabilities, self.data.classes)
+        _, truth, predicted, probabilities, folds = self._held_out(model, seed)
+        return class_table(truth, predicted, probabilities, folds, self.data.classes)
 
     @cached_property
     def validation(self) -> "Results":
@@ -189,9 +191,19 @@ class Results:
             return replace(self._train_more([self._winner], None), _chosen_on=self)
         return self
 
-    def _train_more(self, candidates: list[Candidate], cv: Any) -> "Results":
-        """The one place where results start training, and only for data with a test set."""
-        plan = replace(self.plan, candidates=candidates, splits=make_splits(self.data, cv), paired=False)
+    def with_shuffled(self, cv: Any) -> "Results":
+        """These results, with the winner also trained as if the rows were no sequence. `sweep` calls this."""
+        if (self.runs.status == "diverged").groupby(self.runs.model).any().all():
+            return self
+        data = self.data.replace(no_guess=(*self.data.no_guess, "sequence", "near_copies"))
+        shuffled = self._train_more([self._winner], cv, data)
+        return self if (shuffled.runs.status == "diverged").any() else replace(self, _shuffled=shuffled)
+
+    def _train_more(self, candidates: list[Candidate], cv: Any, data: Dataset | None = None) -> "Results":
+        """The one place where results start training."""
+        data = data or self.data
+        plan = replace(self.plan, data=data, candidates=candidates, splits=make_splits(data, cv), paired=False)
+        plan = replace(plan, rivals=tuple(rival for rival in plan.rivals if rival in candidates))
         plan.check()
         return replace(self, plan=plan, records=run_plan(plan, self.store, self.progress), _chosen_on=None)
 
@@ -199,16 +211,17 @@ class Results:
     def best(self) -> Headline:
         """The winner, with an error that is fair despite its having been chosen, and a 95% interval."""
         board, chooser = self.final.board, self.validation.board
-        index = board.plan.candidates.index(self._winner)
-        error, score = (
-            board.estimate(m, index if board.on_test else None, self.metric) for m in ("error", self.metric)
-        )
+        error, score = (self._estimate(metric) for metric in ("error", self.metric))
+        uncorrected = chooser.resamples("error")[0].overall[chooser.winner(self.metric)]
+        if self.recall is not None:
+            _, truth, predicted, *_ = self.validation._held_out(None, None)
+            uncorrected = np.mean(truth != predicted)
         return Headline(
             model=self.labels[self._winner],
             candidate=self._winner,
             error=error.value,
             interval=(error.low, error.high),
-            uncorrected=float(chooser.resamples("error")[0].overall[chooser.winner(self.metric)]),
+            uncorrected=float(uncorrected),
             baseline=board.baseline("error"),
             metric=self.metric,
             score=shown(self.metric, score),
@@ -218,7 +231,16 @@ class Results:
             positive=self.data.classes.tolist()[self.positive]
             if self.positive is not None and self.metric in RANKINGS
             else None,
+            at_threshold=self.recall is not None,
+            shuffled=self._shuffled.best.score if self._shuffled else None,
         )
+
+    def _estimate(self, metric: str) -> Estimate:
+        """The loss to expect of the model that `refit` gives, with its threshold if it has one."""
+        if self.recall is not None and (loss := loss_at(self.operating_point(), metric)):
+            return loss
+        board = self.final.board
+        return board.estimate(metric, board.plan.candidates.index(self._winner) if board.on_test else None, self.metric)
 
     def difference(self, a: Which, b: Which = None) -> Estimate:
         """a's score minus b's on the same held-out rows, with a 95% interval over rows and seeds."""
@@ -226,15 +248,16 @@ class Results:
         return shown_difference(self.metric, gap)
 
     def compare(self) -> pd.DataFrame:
-        """The candidates against the winner, best first. `tied` ones are shown to be about as good."""
+        """The candidates against the winner, best first. One is `tied` if the interval of its difference holds 0."""
         board, shape = self.validation.board, Shape.of(self.data)
-        winner, scores, rows = board.winner(self.metric), board.resamples(self.metric)[0].overall, {}
-        for index in (*board.eligible, *map(self.candidates.index, self.plan.rivals)):
-            candidate, gap = self.candidates[index], board.difference(self.metric, index, winner)
+        scores, rows = board.resamples(self.metric)[0].overall, {}
+        compared = [*board.eligible, *map(self.candidates.index, self.plan.rivals)]
+        for index, gap in board.behind_winner(self.metric, compared).items():
+            candidate = self.candidates[index]
             rows[self.labels[candidate]] = (
                 round(shown(self.metric, scores[index]), 12),
                 *shown_difference(self.metric, gap),
-                board.is_tied(self.metric, index),
+                gap.low <= 0 <= gap.high,
                 candidate.complexity(shape),
                 candidate in self.plan.rivals,
             )
@@ -251,25 +274,30 @@ class Results:
     @cached_property
     def findings(self) -> list[Finding]:
         """Reasons to doubt the result or the data. Clean data has none."""
-        about_result = result_findings(self.best, self.final.board, self.runs, self.recall is not None)
-        return [*about_result, *(finding for finding in self._about_data if finding.kind != NOTE)]
+        found = list(result_findings(self.best, self.final.board, self.runs))
+        if self.recall is not None:
+            found += threshold_findings(self.validation.board, self._winner, self.operating_point())
+        return [*found, *(remark for remark in self._about_data if isinstance(remark, Finding))]
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """What was done to keep the error fair, where it was too little to be a finding."""
-        return [finding.message for finding in self._about_data if finding.kind == NOTE]
+        return [
+            *(remark for remark in self._about_data if isinstance(remark, Note)),
+            *ranking_notes(self.validation.board, self.metric),
+        ]
 
     @cached_property
-    def _about_data(self) -> list[Finding]:
+    def _about_data(self) -> list[Finding | Note]:
         return list(data_findings(self.data, self.validation.plan.splits))
 
     def refit(self, model: Which = None) -> Model:
         """Train on all the rows, apart from any test set, with the first seed.
 
-        Made-up rows are left out if the runs that gave the headline left them out.
+        Made-up rows are left out, unless your own splits trained on them.
         """
-        data, units = self.data, units_of(self.data)
-        trained_on_them = data.test is not None or any(np.isin(units.made_up, s.train).any() for s in self.plan.splits)
+        data, units = self.data, self.data.units
+        trained_on_them = any(np.isin(units.made_up, split.train).any() for split in self.final.splits)
         rows = data.counted_rows if trained_on_them else units.rows
         return replace(fit_rows(data, rows, self.candidate(model), self.seeds[0]), decision=self._decision(model))
 
@@ -311,7 +339,9 @@ class Results:
         candidate, seed = self.candidate(model), self.seeds[0]
         if candidate not in self._importances:
             trained = ((fit_rows(self.data, s.train, candidate, seed), s.held_out_of(self.data)) for s in self.splits)
-            self._importances[candidate] = importance(trained, self.metric, self.positive)
+            self._importances[candidate] = importance(
+                trained, self.data.x[self.data.units.rows], self.metric, self.positive
+            )
         return self._importances[candidate].copy()
 
     @cached_property
@@ -347,7 +377,8 @@ class Results:
         parts = zip(*((rows, run.truth, run.predicted, run.probabilities) for rows, run in picked), strict=True)
         rows, truth, predicted, probabilities = map(np.concatenate, parts)
         decision = self._decision(candidate)
-        return [rows, truth, predicted if decision is None else decision.labels(probabilities), probabilities]
+        folds = np.repeat(np.arange(len(picked)), [len(rows) for rows, _ in picked])
+        return [rows, truth, predicted if decision is None else decision.labels(probabilities), probabilities, folds]
 
     def _display(self) -> tuple[list[str], pd.DataFrame]:
         """Looking at results never starts more training."""

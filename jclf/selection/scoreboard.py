@@ -1,12 +1,12 @@
 """Every candidate's held-out losses side by side, row by row: what choosing and comparing work from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from jclf.data.dependence.units import units_of, unseen_test_rows
 from jclf.engine.plan import Plan
 from jclf.engine.records import Run, RunKey
 from jclf.errors import InputError
@@ -15,13 +15,22 @@ from jclf.models.examples import Shape
 from jclf.selection import bootstrap
 from jclf.selection.bootstrap import Estimate, Resamples
 from jclf.selection.metrics import NAMES, RANKINGS, baseline, row_losses, row_weights
-from jclf.selection.ranking import ranking_scores
+from jclf.selection.ranking import Folds, ranking_scores
+
+
+class HeldOut(NamedTuple):
+    """One seed's predictions for the rows that count."""
+
+    truth: Labels
+    probabilities: Probabilities
+    units: Int[np.ndarray, " rows"]
+    folds: Folds
 
 
 class Scoreboard:
     """A row's loss is its mean over seeds and repeats, so no seed is ever picked for its score.
 
-    Test rows that repeat a training row or subject are left out, unless that would leave nothing.
+    Test rows that are made up, or repeat a training row or subject, are left out, unless that would leave nothing.
     """
 
     def __init__(self, plan: Plan, runs: Mapping[RunKey, Run], positive: int | None) -> None:
@@ -35,8 +44,9 @@ class Scoreboard:
             for seed in plan.seeds_on(index)
         ]
         self.times = np.bincount(np.concatenate([rows for *_, rows in self.cells]), minlength=len(self.scored))
-        unseen = unseen_test_rows(plan.data) if self.on_test else np.array(True)
-        self.rows = np.flatnonzero((self.times > 0) & (unseen | ~unseen.any()))
+        fair = ~(plan.data.overlap.seen | plan.data.overlap.made_up) if self.on_test else True
+        scored = self.times > 0
+        self.rows = np.flatnonzero(scored & fair if (scored & fair).any() else scored)
         self._resamples: dict[str, tuple[Resamples, np.ndarray]] = {}
 
     def runs_of(self, candidate: Candidate) -> list[Run]:
@@ -50,7 +60,15 @@ class Scoreboard:
     @cached_property
     def units(self) -> Int[np.ndarray, " rows"]:
         """Equal for the scored rows that depend on each other."""
-        return np.unique(units_of(self.scored).codes[self.rows], return_inverse=True)[1]
+        return np.unique(self.scored.units.codes[self.rows], return_inverse=True)[1]
+
+    @cached_property
+    def folds(self) -> Folds:
+        """For each scored row, the first split that held it out."""
+        folds = np.zeros(len(self.scored), int)
+        for _, split, rows in reversed(self.cells):
+            folds[rows] = split
+        return folds[self.rows]
 
     def mean_probabilities(self, candidate: Candidate) -> Probabilities:
         totals = np.zeros((len(self.scored), len(self.scored.classes)))
@@ -58,18 +76,19 @@ class Scoreboard:
             totals[rows] += run.probabilities
         return totals[self.rows] / self.times[self.rows, None]
 
-    def by_seed(self, candidate: Candidate) -> list[tuple[Labels, Probabilities, Int[np.ndarray, " rows"]]]:
-        """For each seed that makes a difference: the true classes, probabilities and units of its held-out rows."""
+    def by_seed(self, candidate: Candidate) -> list[HeldOut]:
+        """For each seed that makes a difference."""
         unit_of, parts = np.full(len(self.scored), -1), {}  # type: ignore[var-annotated]
         unit_of[self.rows] = self.units
         for (seed, split, rows), run in zip(self.cells, self.runs_of(candidate), strict=True):
             counted = unit_of[rows] >= 0
             own = parts.setdefault(seed if candidate.uses_seed and not self.plan.paired else 0, {})
-            own[split] = run.truth[counted], run.probabilities[counted], unit_of[rows][counted]
-        return [tuple(map(np.concatenate, zip(*own.values(), strict=True))) for own in parts.values()]  # type: ignore[misc]
+            fold = np.full(np.count_nonzero(counted), split)
+            own[split] = run.truth[counted], run.probabilities[counted], unit_of[rows][counted], fold
+        return [HeldOut(*map(np.concatenate, zip(*own.values(), strict=True))) for own in parts.values()]
 
     def _ranking_resamples(self, metric: str) -> tuple[Resamples, Float[np.ndarray, "candidates seeds"]]:
-        """A ranking is no mean over rows, so each seed's pooled predictions are scored, and then those are averaged."""
+        """A ranking is no mean over rows, so each seed's predictions are scored, and then those are averaged."""
         count, candidates = self.units.max() + 1, self.plan.candidates
 
         def losses(times: np.ndarray) -> Float[np.ndarray, "candidates seeds resamples"]:
@@ -80,7 +99,8 @@ class Scoreboard:
             for index, candidate in enumerate(candidates):
                 seeds = self.by_seed(candidate)
                 result[index] = [
-                    1 - ranking_scores(metric, y, p, self.positive, units, by_unit) for y, p, units in seeds
+                    1 - ranking_scores(metric, y, p, self.positive, units, by_unit, folds)
+                    for y, p, units, folds in seeds
                 ]
             return result
 
@@ -152,16 +172,18 @@ class Scoreboard:
         resamples, by_seed = self.resamples(metric)
         return bootstrap.difference(resamples, a, b, by_seed[a] - by_seed[b])
 
-    def is_tied(self, metric: str, candidate: int) -> bool:
-        """Whether a candidate is shown to be close to the winner. Having too few seeds to tell is no such evidence.
+    def behind_winner(self, metric: str, candidates: Sequence[int]) -> dict[int, Estimate]:
+        """How far each candidate trails the winner in these runs. It ties if its interval holds 0.
 
-        These runs must not be worse than the winner's, and other seeds must be unlikely to put it further behind
-        than the winner's own interval is wide.
+        Candidates are tested from the worst up, and the first that ties ends the testing: the intervals of those ahead
+        of it are stretched to 0. That allows for their number, and no candidate ties while a better one does not.
         """
         winner, (resamples, _) = self.winner(metric), self.resamples(metric)
-        own = self.estimate(metric, winner, metric)
-        these_runs = bootstrap.difference(resamples, candidate, winner, by_seed=np.zeros(1))
-        return these_runs.low <= 1e-12 and self.difference(metric, candidate, winner).high <= own.high - own.low + 1e-12
+        gaps = {index: bootstrap.difference(resamples, index, winner, by_seed=np.zeros(1)) for index in candidates}
+        reach = max(gaps[index].value for index in self.eligible if gaps[index].low <= 1e-12) + 1e-12
+        for index in (index for index in self.eligible if gaps[index].value <= reach):
+            gaps[index] = gaps[index]._replace(low=min(gaps[index].low, 0.0), high=max(gaps[index].high, 0.0))
+        return gaps
 
     def baseline(self, metric: str) -> float:
         truth = self.scored.y[self.rows]

@@ -12,7 +12,7 @@ from jclf.data.tables.labels import code_of
 from jclf.engine import hosts
 from jclf.engine.jobs import run_plan
 from jclf.engine.plan import MAX_RUNS, Plan
-from jclf.engine.splits import make_splits, with_train_sizes
+from jclf.engine.splits import Folds, Holdout, make_splits, with_train_sizes
 from jclf.engine.store import Store
 from jclf.errors import InputError
 from jclf.models.candidate import Candidate
@@ -20,6 +20,7 @@ from jclf.models.model import require_dataset
 from jclf.models.scikit import as_candidate, is_estimator
 from jclf.selection.defaults import default_candidates, default_rivals
 from jclf.selection.metrics import NAMES
+from jclf.selection.positive import default_positive
 from jclf.selection.results import Results
 from jclf.selection.threshold import require_positives
 
@@ -50,7 +51,8 @@ def sweep(
             pairs of row numbers. By default the data's own test set, or else 5 folds.
         metric: What `Results.best` is chosen by: "error", "balanced_error", "log_loss", "roc_auc" or
             "average_precision". By default "error" or, with `recall`, "roc_auc".
-        positive: The class that those last two and `recall` are about. By default, the second of two.
+        positive: The class that those last two and `recall` are about. Of two, by default the rarer,
+            unless their order is declared or their labels are like 0 and 1.
         recall: Choose a threshold that finds this share of the positive rows. `Results.refit` keeps it.
         out: A folder in which finished runs are saved. Runs that are already there are not trained again.
         train_sizes: Also train on these shares (or numbers) of each split's rows, for a learning curve.
@@ -63,7 +65,14 @@ def sweep(
     metric, positive_code = checked_aim(data, metric, positive, recall)
     plan = make_plan(data, candidates, seeds, cv, metric, train_sizes, paired, score_train, score_epochs, rivals)
     store = None if out is None or not hosts.is_writer() else out if isinstance(out, Store) else Store(out, data)
-    return Results(plan, run_plan(plan, store, progress), metric, positive_code, recall, store, progress)
+    results = Results(plan, run_plan(plan, store, progress), metric, positive_code, recall, store, progress)
+    return results.with_shuffled(cv) if _holds_out_blocks(data, cv) else results
+
+
+def _holds_out_blocks(data: Dataset, cv: Any) -> bool:
+    """Whether the headline will come from blocks that jclf chose."""
+    own_splits = cv is None or isinstance(cv, numbers.Integral | Folds | Holdout)
+    return data.test is None and own_splits and data.units.order is not None
 
 
 def checked_aim(data: Dataset, metric: str | None, positive: Any, recall: float | None) -> tuple[str, int | None]:
@@ -72,13 +81,13 @@ def checked_aim(data: Dataset, metric: str | None, positive: Any, recall: float 
     metric = metric or ("error" if recall is None else "roc_auc")
     if metric not in NAMES:
         raise InputError(f"Unknown metric {metric!r}. Use one of: {', '.join(NAMES)}.")
-    code = code_of(data.classes, positive) if positive is not None else 1 if len(data.classes) == 2 else None
+    code = code_of(data.classes, positive) if positive is not None else default_positive(data)
     if recall is not None:
         if not (isinstance(recall, numbers.Real) and 0 < recall < 1):
             raise InputError(f"recall must be a share between 0 and 1, such as 0.9, not {recall!r}.")
         if code is None:
             raise InputError(f"With {len(data.classes)} classes, a recall needs --positive (positive= in Python).")
-        require_positives(recall, np.count_nonzero(data.y[data.counted_rows] == code))
+        require_positives(recall, np.count_nonzero(data.y[data.units.rows] == code))
     return metric, code
 
 

@@ -81,19 +81,23 @@ def operating_point(
             own, weights = threshold_for(recall, seen, positives) if len(seen) else threshold, weights == 0
         counts.append(_counts(is_positive, scores >= own, weights))
 
-    is_positive, scores, _ = pooled[candidate]
-    overall = _counts(is_positive, scores >= threshold, np.full(len(scores), len(board.rows) / len(scores)))
-    values = _rates(overall if recall is None else np.sum(counts, axis=0))
+    is_positive, scores, units = pooled[candidate]
+    flagged = scores >= threshold
+    overall = _counts(is_positive, flagged, np.full(len(scores), len(board.rows) / len(scores)))
+    values, samples = _rates(overall if recall is None else np.sum(counts, axis=0)), _rates(np.transpose(counts))
+    # Whichever candidate wins, its threshold is set for this sensitivity. Only the luck of the positives is in doubt.
+    as_drawn = _rates(np.transpose([_counts(is_positive, flagged, drawn[units]) for drawn in times]))
+    samples[0] = (values[0] + as_drawn[0] - _rates(overall)[0]).clip(0, 1)
     estimates = (
-        bootstrap.at_least_binomial(bootstrap.from_samples(value, samples), max(1, rows))
-        for value, samples, rows in zip(values, _rates(np.transpose(counts)), _parts(overall)[1], strict=True)
+        bootstrap.at_least_binomial(bootstrap.from_samples(value, own), max(1, rows))
+        for value, own, rows in zip(values, samples, _parts(overall)[1], strict=True)
     )
     return OperatingPoint(board.scored.classes.tolist()[board.positive or 0], threshold, *estimates)
 
 
 def _pooled(board: Scoreboard, candidate: int) -> tuple[Bool[np.ndarray, " predictions"], np.ndarray, np.ndarray]:
     """Over all seeds: whether each prediction is for a positive row, its probability of that, and the row's unit."""
-    truth, probabilities, units = map(
+    truth, probabilities, units, _ = map(
         np.concatenate, zip(*board.by_seed(board.plan.candidates[candidate]), strict=True)
     )
     return truth == board.positive, probabilities[:, board.positive], units
@@ -113,3 +117,16 @@ def _parts(counts: np.ndarray) -> tuple[list, list]:
 def _rates(counts: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         return np.nan_to_num(np.divide(*_parts(counts))) if counts.ndim == 1 else np.divide(*_parts(counts))
+
+
+def flags_every_row(board: Scoreboard, candidate: int, threshold: float) -> bool:
+    return bool((_pooled(board, candidate)[1] >= threshold).all())
+
+
+def loss_at(point: OperatingPoint, metric: str) -> Estimate | None:
+    """The metrics that a threshold changes."""
+    if metric != "balanced_error":
+        return point.error if metric == "error" else None
+    value = 1 - (point.sensitivity.value + point.specificity.value) / 2
+    _, above, below = np.hypot(*(np.subtract(rate, rate.value) for rate in (point.sensitivity, point.specificity))) / 2
+    return Estimate(value, float(max(0, value - below)), float(min(1, value + above)))

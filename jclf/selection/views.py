@@ -11,13 +11,19 @@ from jclf.models.candidate import FAILED, Candidate, grouped
 from jclf.models.identity import fingerprint
 from jclf.models.mlp import MLP
 from jclf.models.settings import is_plain, show
+from jclf.selection.means import Means
 from jclf.selection.metrics import shown
 
 
 def _bands(metric: str) -> dict[str, tuple[str, str]]:
-    """The columns of a curve. The last two are for the metric that was asked for."""
+    """The columns of a curve. `failed` counts seeds with a failed run, and the last two are for the metric."""
     names = dict.fromkeys(["train_error", "error", metric])
-    return {name + suffix: (name, statistic) for name in names for suffix, statistic in (("", "mean"), ("_sd", "std"))}
+    bands = {name + suffix: (name, how) for name in names for suffix, how in (("", "mean"), ("_sd", "std"))}
+    return {"failed": ("failed_seed", "nunique"), **bands}
+
+
+def _with_failed_seeds(runs: pd.DataFrame) -> pd.DataFrame:
+    return runs.assign(failed_seed=runs.seed.where(runs.status.isin(FAILED)))
 
 
 def numbered(names: Iterable[str]) -> list[str]:
@@ -61,15 +67,15 @@ def _tidy_column(values: pd.Series) -> pd.Series:
 
 
 def summary(
-    runs: pd.DataFrame, metric: str, sizes: Mapping[str, float], pooled: Mapping[str, float] | None
+    runs: pd.DataFrame, metric: str, sizes: Mapping[str, float], ranked: Mapping[str, float] | None
 ) -> pd.DataFrame:
-    """`pooled` has each model's score for a ranking metric, which is no mean over runs."""
+    """`ranked` has each model's score for a ranking metric, which is no mean over runs."""
     scores = runs[["train_error", "error", "balanced_error", "log_loss"]]
     # Weighting by rows makes the error the share of all held-out rows, however uneven the folds.
     totals, rows = (part.mul(runs.held_out_rows, axis=0).groupby(runs.model).sum() for part in (scores, scores.notna()))
     table = totals / rows
-    if pooled is not None:
-        table[metric] = pd.Series(pooled)
+    if ranked is not None:
+        table[metric] = pd.Series(ranked)
     table.insert(2, "seed_sd", runs.groupby(["model", "seed"]).error.mean().groupby("model").std())
     table = table.assign(runs=runs.model.value_counts(), failed=runs.status.isin(FAILED).groupby(runs.model).sum())
     diverged = (runs.status == "diverged").groupby(runs.model).any()
@@ -104,17 +110,12 @@ def error_table(runs: pd.DataFrame, value: str) -> pd.DataFrame:
 
 
 def table(runs: pd.DataFrame, rows: list[str], columns: str, value: str) -> pd.DataFrame:
-    """Means over seeds and splits. `attrs["spread"]` lists each cell with its standard deviation over seeds."""
-    by_seed = runs.groupby([*rows, columns, "seed"], sort=False, dropna=False)[value].mean()
+    """Means over seeds and splits."""
+    by_seed = _with_failed_seeds(runs).groupby([*rows, columns, "seed"], sort=False, dropna=False)
+    by_seed = by_seed.agg(value=(value, "mean"), failed=("failed_seed", "nunique"))
     cells = by_seed.groupby([*rows, columns], sort=False, dropna=False)
-    means, spreads = (part.unstack(columns, sort=False) for part in (cells.mean(), cells.std()))
-    means.attrs["spread"] = [
-        [str(row), str(column), float(means.iat[i, j]), float(spreads.iat[i, j])]
-        for i, row in enumerate(means.index)
-        for j, column in enumerate(means.columns)
-        if pd.notna(spreads.iat[i, j])
-    ]
-    return means
+    parts = cells.value.mean(), cells.value.std(), cells.failed.sum(), cells.size()
+    return Means.of(*(part.unstack(columns, sort=False) for part in parts))
 
 
 def validation_curve(runs: pd.DataFrame, labels: Mapping[Candidate, str], setting: str, metric: str) -> pd.DataFrame:
@@ -132,12 +133,14 @@ def validation_curve(runs: pd.DataFrame, labels: Mapping[Candidate, str], settin
             series[label] = ", ".join([having[label].kind, *values])
     runs = runs[runs.model.isin(having)]
     runs = runs.assign(series=runs.model.map(series))
-    return runs.groupby(["series", setting], sort=False, dropna=False).agg(**_bands(metric)).reset_index()
+    points = _with_failed_seeds(runs).groupby(["series", setting], sort=False, dropna=False)
+    return points.agg(**_bands(metric)).reset_index()
 
 
 def learning_curve(runs: pd.DataFrame, shares: Sequence[float], metric: str) -> pd.DataFrame:
     if len(set(shares)) == 1:
         raise InputError("A learning curve needs a sweep with train_sizes, such as [0.1, 0.25, 0.5].")
     runs = runs.assign(series=runs.model, share=np.array(shares)[runs.split]).sort_values("share", kind="stable")
-    curve = runs.groupby(["series", "share"], sort=False).agg(train_rows=("train_rows", "mean"), **_bands(metric))
+    points = _with_failed_seeds(runs).groupby(["series", "share"], sort=False)
+    curve = points.agg(train_rows=("train_rows", "mean"), **_bands(metric))
     return curve.reset_index().drop(columns="share")

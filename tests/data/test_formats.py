@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import jclf
-from jclf.readers.queries import read_queries
+from jclf.readers.new_rows import read_queries
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from PIL import Image
 
 from jclf.errors import InputError
 from jclf.readers.load import load
-from jclf.readers.queries import read_queries
+from jclf.readers.new_rows import read_queries
 
 PICTURE = (np.arange(24).reshape(4, 6) * 10).astype(np.uint8)
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import jclf
-from jclf.readers.queries import read_queries
+from jclf.readers.new_rows import read_queries
 
 INCOMES = "ingreso;peso;y\n13.000;68,4;bajo\n16.500;62,8;bajo\n43.000;76,1;alto\n39.500;77,2;alto\n"
 

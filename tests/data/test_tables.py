@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from jclf.errors import InputError
 from jclf.readers.load import load
-from jclf.readers.queries import read_queries
+from jclf.readers.new_rows import read_queries
 
 CLEAN = """\
 año,peso,región,clase
@@ -198,8 +198,8 @@ def test_ids_and_text_are_left_out_but_whole_measurements_are_not():
     )
     data = load(frame)
     assert data.features == ("area", "acid", "dose")
-    assert list(data.left_out) == ["line", "subject_id", "comment", "when"]
-    np.testing.assert_array_equal(data.left_out["subject_id"], rows // 3)
+    assert set(data.left_out) == {"line", "subject_id", "comment", "when"}
+    np.testing.assert_array_equal(data.left_out["subject_id"], frame.subject_id)
     assert load(frame, keep=["line"]).features[0] == "line"
     assert load(frame[["line", "y"]]).features == ("line",)
 

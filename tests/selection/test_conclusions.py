@@ -87,8 +87,9 @@ def test_wild_cells_do_no_more_harm_than_blanks_and_are_named(rng, cells, value)
     assert error(wild) == pytest.approx(error(clean if cells < 20 else blank), abs=0.02)
     assert f"{value} in row 7" in jclf.load(wild).notes[-1]
     assert f"{value} in row 7" in jclf.Dataset(wild[["a", "b"]].to_numpy(), wild.y).notes[-1]
-    slopes = [jclf.fit(jclf.load(table), jclf.Logistic()).coefficients().loc["a"] for table in (wild, blank)]
-    np.testing.assert_allclose(*slopes)
+    if cells > 1:  # A value that repeats is a code, and its rows say nothing about the slope.
+        slopes = [jclf.fit(jclf.load(table), jclf.Logistic()).coefficients().loc["a"] for table in (wild, blank)]
+        np.testing.assert_allclose(*slopes, rtol=0.01)
 
 
 def test_pima_with_a_slipped_glucose(real_data):
@@ -96,12 +97,16 @@ def test_pima_with_a_slipped_glucose(real_data):
     assert error(clean.assign(Glucose=clean.Glucose.mask(clean.index == 5, 999999))) < error(clean) + 0.02
 
 
-def test_a_saved_model_keeps_its_fences(rng, tmp_path):
+def test_a_saved_model_keeps_its_codes_and_tails(rng, tmp_path):
     table = telling(rng)
-    table.loc[:5, "a"] = -9999
+    table.loc[:5, "a"], table.loc[6, "b"] = -9999, 1e7
     jclf.fit(jclf.load(table), jclf.Logistic()).save(tmp_path / "m.npz")
-    wild, blank = jclf.load_model(tmp_path / "m.npz").predict_proba({"a": [-9999, np.nan], "b": [0, 0]})
-    np.testing.assert_array_equal(wild, blank)
+    model, new = jclf.load_model(tmp_path / "m.npz"), pd.DataFrame({"a": [-9999, 1.5], "b": [0.5, 1e7]})
+    low, high = table.b.drop(6).agg(["min", "max"])
+    pulled = high + (high - low) / 2 * np.log1p(np.log1p((1e7 - high) / ((high - low) / 2)))
+    assert model.encoding.names == ("a", "a=-9999", "b")
+    np.testing.assert_allclose(model.encoded(new), [[table.a[6:].median(), 1, 0.5], [1.5, 0, pulled]])
+    np.testing.assert_allclose(model.apply(new.to_numpy()), model.predict_proba(new), atol=1e-5)
 
 
 @pytest.mark.parametrize("pair", [(0.3, 0.1 + 0.2), (0, 0.1 + 0.2 - 0.3), (0.3, float(np.float32(0.3)))])

@@ -58,7 +58,7 @@ def test_higher_is_better_in_every_view():
     gap, scores = results.difference("KNN(k=1)"), results.compare().roc_auc
     assert gap.high < 0 and gap.value == pytest.approx(scores.iloc[1] - scores.iloc[0])
     assert (results.smallest, results.findings, results.baseline("roc_auc")) == ("KNN(k=40)", [], 0.5)
-    assert "ROC AUC (class 'well') 0.8" in repr(results.best)
+    assert "ROC AUC (class 'ill') 0.8" in repr(results.best)
     assert results.validation_curve("k").columns[-2] == "roc_auc"
 
 

@@ -8,7 +8,6 @@ from sklearn.model_selection import KFold
 from sklearn.neighbors import NearestNeighbors
 
 import jclf
-from jclf.data.dependence.units import units_of
 from jclf.models.examples import Examples
 
 MEMORISERS = jclf.grid(jclf.KNN, k=[1, 5])
@@ -118,12 +117,12 @@ def test_a_table_that_is_merely_sorted_keeps_shuffled_folds(rng, by, rows):
     size = rng.normal(size=(rows, 1))
     table = pd.DataFrame(size + rng.normal(size=(rows, 4)) * [0.05, 0.3, 0.5, 1], columns=list("abcd"))
     table["y"] = size[:, 0] + rng.normal(0, 0.3, rows) > 0
-    assert len(set(units_of(jclf.load(table.sort_values(by))).codes)) == rows
+    assert len(set(jclf.load(table.sort_values(by)).units.codes)) == rows
 
 
 def test_every_kind_of_split_keeps_the_blocks_whole(rng):
     data = jclf.load(subjects(rng)[0])
-    blocks = units_of(data).codes
+    blocks = data.units.codes
     for cv in (jclf.Folds(5, repeats=2), jclf.Holdout(0.3)):
         assert not any(set(blocks[train]) & set(blocks[held_out]) for train, held_out in cv.pairs(data))
     assert len(list(jclf.Folds(25).pairs(data))) == 25

@@ -1,72 +1,109 @@
 """Rows that are copies, or near-copies, of one another. On both sides of a split they would flatter the error."""
 
+from typing import NamedTuple
+
 import numpy as np
-from jaxtyping import Float, Int, Num
+from jaxtyping import Bool, Int, Num
 
-from jclf.data.encoding import encode, fit_encoding
-from jclf.data.schema import Schema
-
-Codes = Int[np.ndarray, " rows"]
-Points = Float[np.ndarray, "rows dimensions"]
-DIMENSIONS = 12
-SAMPLED_ROWS = 1_000
+from jclf.data.dependence.consequence import SAMPLED_ROWS, Points, points_of, split_or_whole
+from jclf.data.dependence.guess import Codes, Guess, Rows, to_turn_off
+from jclf.data.dependence.sets import can_be_folded, first_rows, linked, scrambled, share_of_odd_pairs
 
 
-def by_first_appearance(values: np.ndarray) -> Codes:
-    _, first, codes = np.unique(values, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[codes]
+class Copies(NamedTuple):
+    codes: Codes
+    guess: Guess
 
 
-def first_rows(codes: Codes) -> Int[np.ndarray, " distinct"]:
-    """Where each code first occurs."""
-    return np.unique(codes, return_index=True)[1]
+def find_copies(rows: Rows, identical: Codes) -> Copies | None:
+    """Identical rows that are neither a common value nor what chance gives when features take few values."""
+    if identical.max() + 1 == len(rows) or _is_full_design(rows.x[first_rows(identical)]):
+        return None
+    common = _common_values(rows, identical)
+    others = np.flatnonzero(~common)
+    # Oversampling copies one class only, so each class is tested by itself too.
+    parts = [others, *(others[rows.y[others] == label] for label in np.unique(rows.y[others]))]
+    if not any(_too_many_twins(rows.x, part, identical[part]) for part in parts):
+        return None
+    codes = np.where(common, len(rows) + np.arange(len(rows)), identical)
+    order = scrambled(identical, rows.y)
+    return _checked("copies", rows, codes, order, points_of(rows, order), "chance would give far fewer")
 
 
-def linked(count: int, ones: np.ndarray, others: np.ndarray) -> Codes:
-    """Codes for `count` things that are equal wherever a chain of the given pairs joins two of them."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    links = coo_array((np.ones(len(ones)), (ones, others)), (count, count))
-    return connected_components(links, directed=False)[1]
-
-
-def identical_rows(x: Num[np.ndarray, "rows columns"]) -> Codes:
-    """Codes that are equal exactly where the rows are, blanks included."""
-    # A cheap projection sets most rows apart. Only those that share one need comparing in full.
-    mixer, step = np.random.default_rng(0).random(x.shape[1]), max(1, 60_000 // x.shape[1])
-    blocks = (x[start : start + step].astype(np.float64) for start in range(0, len(x), step))
-    projection = np.concatenate([np.einsum("rc,c->r", block, mixer) for block in blocks])
-    _, codes, sizes = np.unique(projection, return_inverse=True, return_counts=True)
-    suspects = np.flatnonzero(sizes[codes] > 1)
-    rows = x[suspects]
-    if rows.dtype.kind == "f":
-        rows = np.where(np.isnan(rows), np.nan, rows + 0)  # one bit pattern for NaN, and one for zero
-    as_bytes = np.ascontiguousarray(rows).view(f"V{x.shape[1] * rows.itemsize}").ravel()
-    codes[suspects] = len(x) + np.unique(as_bytes, return_inverse=True)[1]
-    return by_first_appearance(codes)
+def find_near_copies(rows: Rows, identical: Codes, copies: Codes | None) -> Copies | None:
+    """Rows with a partner far closer than any other row, as after rounding. The result includes any exact `copies`."""
+    order = scrambled(identical, rows.y)
+    points, distinct = points_of(rows, order), np.sort(first_rows(identical[order]))
+    if (near := _heap_of_close_pairs(points[distinct])) is None:
+        return None
+    by_value = np.empty(len(near), np.intp)
+    by_value[identical[order[distinct]]] = near
+    codes = by_value[identical]
+    # Rows that only equal each other stay apart unless they were found to be copies.
+    is_copy = np.zeros(len(rows), bool) if copies is None else np.bincount(copies)[copies] > 1
+    alone = ~is_copy & ((np.bincount(near)[codes] == 1) | _common_values(rows, identical))
+    codes = np.where(alone, len(rows) + np.arange(len(rows)), codes)
+    if not can_be_folded(codes, rows.y):
+        return None
+    return _checked("near_copies", rows, codes, order, points, "they are far closer than any other rows")
 
 
-def repeats_are_natural(x: Num[np.ndarray, "rows columns"], y: Codes, identical: Codes) -> bool:
-    """Whether chance explains the repeated rows, as it does when the features take few values.
+def _checked(
+    kind: str, rows: Rows, codes: Codes, order: Int[np.ndarray, " rows"], points: Points, evidence: str
+) -> Copies | None:
+    """Copies share their labels. Twins that do not, and that tell no more than other neighbours, are just alike."""
+    readings = split_or_whole(points, rows.y[order], codes[order])
+    matters = readings.differ(sureness=3)
+    if not matters and share_of_odd_pairs(codes, rows.y) > 0.05:
+        return None
+    repeats = np.delete(np.arange(len(rows)), first_rows(codes))
+    if not len(repeats):
+        return None
+    original = np.argmax(codes == codes[repeats[0]])
+    suspected = (
+        f"{len(repeats):,} of the {len(rows):,} rows repeat the features of an earlier one"
+        f"{', exactly or nearly' * (kind == 'near_copies')} (row {rows.names[repeats[0]]} repeats row "
+        f"{rows.names[original]}), and look like copies"
+    )
+    evidence += f", and {readings}" if matters else ""
+    flag = to_turn_off(kind, "If they are separate cases")
+    return Copies(codes, Guess(kind, suspected, evidence, "Copies were kept in one fold.", flag, matters))
 
-    Oversampling copies one class only, so each class is tested by itself too.
-    """
-    if _is_truth_table(x, y, identical):
-        return True
-    parts = [np.arange(len(y)), *(np.flatnonzero(y == label) for label in np.unique(y))]
-    return not any(_too_many_twins(x, rows, identical[rows]) for rows in parts)
 
-
-def _is_truth_table(x: Num[np.ndarray, "rows columns"], y: Codes, identical: Codes) -> bool:
-    """Whether every combination of values occurs, each with one class. Then new rows can only be repeats too."""
-    distinct, combinations, varying = first_rows(identical), 1, 0
-    for column in x.T:
-        values = len(np.unique(column[distinct]))
+def _is_full_design(distinct: Num[np.ndarray, "rows columns"]) -> bool:
+    """Whether every combination of values occurs, as in a truth table. Then new rows can only be repeats too."""
+    combinations, varying = 1, 0
+    for column in distinct.T:
+        values = len(np.unique(column))
         combinations, varying = combinations * values, varying + (values > 1)
         if combinations > len(distinct):
             return False
-    return varying > 1 and np.array_equal(y, y[distinct][identical])
+    return varying > 1
+
+
+def _common_values(rows: Rows, identical: Codes) -> Bool[np.ndarray, " rows"]:
+    """Rows like those of customers who did nothing, which new data will hold too.
+
+    Copying treats its originals alike, whereas a common value occurs far more often than other rows of its class. It
+    also differs in its labels, or is made of stock cells: blanks, zeros, or a column's lowest or commonest value.
+    """
+    first, sizes = first_rows(identical), np.bincount(identical)
+    labels = np.full(len(sizes), rows.y.max())
+    np.minimum.at(labels, identical, rows.y)
+    usual = np.zeros(len(sizes))
+    for label in np.unique(labels):
+        usual[labels == label] = np.median(sizes[labels == label])
+    outsized = np.flatnonzero(sizes > usual + 3 * np.sqrt(usual))
+    if not len(outsized):
+        return np.zeros(len(rows), bool)
+
+    stock_cells = np.zeros(len(outsized))
+    for column in rows.x[first].T:
+        values, counts = np.unique(column, return_counts=True)
+        stock = [0, values[0], *values[counts == max(2, counts.max())]]
+        stock_cells += np.isin(column[outsized], stock) | np.isnan(column[outsized])
+    mixed = np.bincount(identical, rows.y != labels[identical])[outsized] > 0
+    return np.isin(identical, outsized[mixed | (stock_cells > rows.x.shape[1] / 2)])
 
 
 def _too_many_twins(x: Num[np.ndarray, "rows columns"], rows: np.ndarray, identical: Codes) -> bool:
@@ -90,49 +127,28 @@ def _too_many_twins(x: Num[np.ndarray, "rows columns"], rows: np.ndarray, identi
     return bool(four_times_the_odds and expected - alone > 3 * spread)
 
 
-def sketch(x: Num[np.ndarray, "rows columns"], scaled: bool = True) -> Points:
-    """The rows in a few dimensions, where neighbours are quick to find. Distances and straight lines survive."""
-    sample = x[:: max(1, len(x) // SAMPLED_ROWS)].astype(np.float64)
-    centre, spread = np.median(sample, axis=0), np.ones(x.shape[1])
-    if scaled:
-        tame = sample.clip(*np.quantile(sample, [0.02, 0.98], axis=0))
-        spread = np.where(np.ptp(tame, axis=0) > 0, tame.std(axis=0), np.ptp(x, axis=0).astype(np.float64))
-    if x.shape[1] <= DIMENSIONS:
-        directions = np.eye(x.shape[1])
-    else:
-        directions = np.random.default_rng(0).normal(size=(x.shape[1], DIMENSIONS))
-    directions /= np.where(spread > 0, spread, np.inf)[:, None]
-    step = max(1, 200_000 // x.shape[1])
-    points = np.concatenate([(x[start : start + step] - centre) @ directions for start in range(0, len(x), step)])
-    return np.nan_to_num(points).clip(-1e100, 1e100)  # so that squares stay finite
-
-
-def near_copies(schema: Schema, x: Num[np.ndarray, "rows columns"], y: Codes) -> Codes | None:
-    """Codes that are equal for near-copies among distinct rows, or None if there are none to speak of.
+def _heap_of_close_pairs(points: Points) -> Codes | None:
+    """Codes that are equal for near-copies among distinct points, or None if there are none to speak of.
 
     Measure a row's distances against that of its 32nd neighbour. In real data, pairs get rarer as they get
-    closer. Near-copies show as a heap of close pairs with an empty stretch beyond it. They also share their
-    labels, which rows that are close only because their values are coarse need not do.
+    closer. Near-copies show as a heap of close pairs with an empty stretch beyond it.
     """
     from scipy.spatial import KDTree
 
-    neighbours = min(32, len(x) // 5)
+    neighbours = min(32, len(points) // 5)
     if neighbours < 4:
         return None
-    points = sketch(encode(fit_encoding(schema, x), x), scaled=not schema.image_shape)
     tree = KDTree(points)
 
-    def closeness(rows: np.ndarray, slack: float = 0) -> tuple[np.ndarray, np.ndarray]:
-        distances, found = tree.query(points[rows], neighbours + 1, eps=slack, workers=-1)
+    def closeness(queries: Points, slack: float = 0) -> tuple[np.ndarray, np.ndarray]:
+        distances, found = tree.query(queries, neighbours + 1, eps=slack, workers=-1)
         return distances[:, 1:] / np.maximum(distances[:, -1:], 1e-300), found[:, 1:]
 
-    sample = np.random.default_rng(0).permutation(len(x))[:SAMPLED_ROWS]
-    ratios, found = closeness(sample)
+    ratios, _ = closeness(points[:SAMPLED_ROWS])
     for limit in 0.25 / 2.0 ** np.arange(12):
         close, beyond = np.count_nonzero(ratios < limit), np.count_nonzero((limit <= ratios) & (ratios < 2 * limit))
-        heaped = close > 3 * beyond and np.count_nonzero(ratios[:, 0] < limit) >= max(10, len(sample) / 25)
-        if heaped and np.mean((y[found] == y[sample, None])[ratios < limit]) > 0.9:
+        if close > 3 * beyond and np.count_nonzero(ratios[:, 0] < limit) >= max(10, len(ratios) / 25):
             # On many rows an exact search takes minutes. This one still finds all within a third of the furthest.
-            ratios, found = closeness(np.arange(len(x)), slack=2 if len(x) > 20_000 else 0)
-            return linked(len(x), np.nonzero(ratios < limit)[0], found[ratios < limit])
+            ratios, found = closeness(points, slack=2 if len(points) > 20_000 else 0)
+            return linked(len(points), np.nonzero(ratios < limit)[0], found[ratios < limit])
     return None

@@ -1,9 +1,10 @@
-"""Stratified folds and validation sets that keep each unit of rows whole. `units` decides what the units are."""
+"""Stratified folds and validation sets that keep each unit of rows whole. `units.py` decides what the units are."""
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from jclf.data.dependence.copies import Codes, by_first_appearance
+from jclf.data.dependence.guess import Codes
+from jclf.data.dependence.sets import by_first_appearance
 from jclf.errors import InputError
 
 

@@ -4,121 +4,98 @@ A unit is a set of rows that no split may cut: a group, a subject, the copies of
 Folds, validation sets, early stopping and the bootstrap all deal in units.
 """
 
-from dataclasses import dataclass, field, replace
-from weakref import WeakKeyDictionary
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from jclf.data.dataset import Dataset
-from jclf.data.dependence.copies import (
-    Codes,
-    by_first_appearance,
-    first_rows,
-    identical_rows,
-    linked,
-    near_copies,
-    repeats_are_natural,
-)
-from jclf.data.dependence.order import Order, find_order
-from jclf.data.dependence.synthetic import made_up_rows
-from jclf.data.tables.ids import named_as_subject
+from jclf.data.dependence.copies import find_copies, find_near_copies
+from jclf.data.dependence.guess import Codes, Guess, Rows
+from jclf.data.dependence.made_up import find_made_up
+from jclf.data.dependence.sequences import BLOCKS, Order, find_sequence, lie_among
+from jclf.data.dependence.sets import by_first_appearance, first_rows, identical_rows, linked
+from jclf.data.dependence.subjects import find_subjects
 
-BLOCKS = 10
-FEWEST_UNITS = 5
+Indices = Int[np.ndarray, " some"]
 
 
 @dataclass(frozen=True)
 class Units:
     codes: Codes
     """Equal for the rows of one unit."""
-    rows: Int[np.ndarray, " used"]
-    """The rows to split: all but those of weight 0 and those that were made up."""
-    made_up: Int[np.ndarray, " made"] = field(default_factory=lambda: np.empty(0, np.intp))
-    copies: Codes | None = None
+    rows: Indices
+    """The rows to use: all but those of weight 0 and those that were made up."""
+    made_up: Indices
+    guesses: tuple[Guess, ...]
+    copies: Codes | None
     """Equal for copies and near-copies, if there are any."""
-    subjects: str | None = None
+    subjects: str | None
     """The id column that stands in for groups, if one does."""
-    order: Order | None = None
-    places: Float[np.ndarray, " rows"] | None = None
-    """For ordered rows, how far along its sequence each row's block lies, from 0 to 1."""
+    order: Order | None
+    """Over `originals`, if the rows are a sequence."""
+    originals: Indices
+    """The `rows` that are no copy of an earlier one."""
+
+    def in_blocks(self, count: int) -> tuple[Codes, Float[np.ndarray, " rows"] | None]:
+        """The codes with a sequence cut into this many blocks, and how far along it each row lies, from 0 to 1."""
+        if self.order is None:
+            return self.codes, None
+        size = len(self.codes)
+        codes, places = (_among_all(values, self.originals, size) for values in self.order.blocks(count))
+        if self.copies is None:
+            return codes, places
+        first = first_rows(self.copies)[by_first_appearance(self.copies)]  # A copy goes with its original.
+        return codes[first], places[first]
 
 
-_found: WeakKeyDictionary[Dataset, dict[int, Units]] = WeakKeyDictionary()
+def find_units(every_row: Rows, counted: Indices, off: Collection[str]) -> Units:
+    """`off` names the guesses that the user has turned off."""
+    rows, used, guesses = every_row.take(counted), counted, []
+    identical = identical_rows(rows.x)
+    if "made_up" not in off and (made := find_made_up(rows, identical)):
+        guesses.append(made.guess)
+        real = np.flatnonzero(~made.rows)
+        rows, used, identical = rows.take(real), used[real], np.unique(identical[real], return_inverse=True)[1]
 
+    groups, subjects = rows.groups, None
+    if groups is None and "subjects" not in off and (suspected := find_subjects(rows, identical)):
+        guesses.append(suspected.guess)
+        subjects = suspected.column
+        groups = None if subjects is None else rows.ids[subjects]
 
-def units_of(data: Dataset, blocks: int = BLOCKS) -> Units:
-    """`blocks` is how many to cut a sequence into. The answer is remembered for as long as `data` lives."""
-    known = _found.setdefault(data, {})
-    if blocks not in known:
-        known[blocks] = _find_units(data, blocks) if blocks == BLOCKS or units_of(data).order else units_of(data)
-    return known[blocks]
+    copies = None if "copies" in off else find_copies(rows, identical)
+    originals, order = np.arange(len(rows)) if copies is None else np.sort(first_rows(copies.codes)), None
+    if groups is None and "sequence" not in off:
+        distinct = np.sort(first_rows(identical[originals]))
+        if sequence := find_sequence(rows.take(originals), distinct):
+            guesses.append(sequence.guess)
+            order = sequence.order
+    # In a sequence, near-copies are neighbours, and blocks hold them.
+    if order is None and "near_copies" not in off:
+        copies = find_near_copies(rows, identical, copies and copies.codes) or copies
+    guesses += [copies.guess] if copies else []
 
-
-def _find_units(data: Dataset, blocks: int) -> Units:
-    counted = data.counted_rows
-    if len(counted) < len(data):
-        return _spread(units_of(data.subset(counted), blocks), counted, len(data))
-    identical = identical_rows(data.x)
-    distinct = first_rows(identical)
-    originals = data if len(distinct) == len(data) else data.subset(distinct)
-    if not data.independent_rows and (made := made_up_rows(originals.x, originals.y)[identical]).any():
-        real = np.flatnonzero(~made)
-        return replace(_spread(units_of(data.subset(real), blocks), real, len(data)), made_up=np.flatnonzero(made))
-
-    every_row = np.arange(len(data))
-    subjects = None if data.groups is not None or data.independent_rows else _subject_column(data)
-    groups = data.whole_groups if subjects is None else data.left_out[subjects]
-    natural = originals is data or repeats_are_natural(data.x, data.y, identical)
-    copies = None if natural else identical
-
-    if groups is None and not data.independent_rows:
-        order = find_order(data.schema, originals.x, originals.y, originals.timelines)
-        if order is not None:
-            # A repeated row goes with its first occurrence. Near-copies are neighbours here, so blocks hold them.
-            codes, places = order.blocks(blocks)
-            return Units(codes[identical], every_row, copies=copies, order=order, places=places[identical])
-    if not data.independent_rows:
-        near = near_copies(data.schema, originals.x, originals.y)
-        if near is not None and _can_be_folded(near[identical], data.y):
-            copies = near[identical]
-    codes = every_row if groups is None and copies is None else by_first_appearance(_joined(groups, copies))
-    return Units(codes, every_row, copies=copies, subjects=subjects)
-
-
-def _spread(units: Units, rows: Int[np.ndarray, " some"], count: int) -> Units:
-    """The units of some rows, numbered for all `count` of them. Each of the other rows stands alone."""
-
-    def among_all(values: np.ndarray) -> np.ndarray:
-        spread = (count + np.arange(count)).astype(values.dtype)
-        spread[rows] = values
-        return spread
-
-    return replace(
-        units,
-        codes=among_all(units.codes),
-        rows=rows[units.rows],
-        made_up=rows[units.made_up],
-        copies=None if units.copies is None else among_all(units.copies),
-        places=None if units.places is None else among_all(units.places),
+    size, copied = len(every_row), None if copies is None else by_first_appearance(copies.codes)
+    codes = np.arange(len(rows)) if groups is None and copied is None else by_first_appearance(_joined(groups, copied))
+    units = Units(
+        codes=_among_all(codes, used, size),
+        rows=used,
+        made_up=np.setdiff1d(counted, used),
+        guesses=tuple(guesses),
+        copies=None if copied is None else by_first_appearance(_among_all(copied, used, size)),
+        subjects=subjects,
+        order=order,
+        originals=used if copied is None else used[first_rows(copied)],
     )
+    return replace(units, codes=units.in_blocks(BLOCKS)[0])
 
 
-def _subject_column(data: Dataset) -> str | None:
-    """A column that was left out as an id, is named like a subject's, and repeats. Of several, the coarsest."""
-    counts = {
-        name: len(np.unique(codes))
-        for name, codes in data.left_out.items()
-        if named_as_subject(name) and np.bincount(codes).max() <= len(data) / 3 and _can_be_folded(codes, data.y)
-    }
-    return min((name for name in counts if counts[name] < 0.95 * len(data)), key=counts.__getitem__, default=None)
-
-
-def _can_be_folded(codes: Codes, y: Codes) -> bool:
-    """Whether the classes keep enough units each. If not, what looked like copies are just tight classes."""
-    units, rows = pd.Series(codes).groupby(y).nunique().to_numpy(), np.unique(y, return_counts=True)[1]
-    return bool(rows[units < np.minimum(FEWEST_UNITS, rows)].sum() <= len(y) / 10)
+def _among_all(values: np.ndarray, rows: Indices, count: int) -> np.ndarray:
+    """The codes of some rows, numbered for all `count` of them. Each of the other rows stands alone."""
+    spread = (count + np.arange(count)).astype(values.dtype)
+    spread[rows] = values
+    return spread
 
 
 def _joined(groups: Codes | None, copies: Codes | None) -> Codes:
@@ -131,20 +108,32 @@ def _joined(groups: Codes | None, copies: Codes | None) -> Codes:
     return groups if too_large else joined
 
 
-def unseen_test_rows(data: Dataset) -> Bool[np.ndarray, " test_rows"]:
-    """False for the test rows that are copies or near-copies of training rows, or come from a subject in training."""
-    assert data.test is not None
-    train, test = data.subset(data.counted_rows), data.test
-    x, y = np.concatenate([train.x, test.x]), np.concatenate([train.y, test.y])
-    identical = identical_rows(x)
-    copies = np.arange(len(x)) if repeats_are_natural(x, y, identical) else identical
+@dataclass(frozen=True)
+class Overlap:
+    """What a test set shares with the training rows."""
+
+    seen: Bool[np.ndarray, " test_rows"]
+    """True for copies and near-copies of training rows, and for the rows of subjects who are in training."""
+    made_up: Bool[np.ndarray, " test_rows"]
+    within_sequence: bool
+    """Whether the test rows lie between the rows of a sequence in training."""
+
+
+def find_overlap(both: Rows, units: Units, off: Collection[str]) -> Overlap:
+    """The guesses again, on the training rows followed by the test rows. Their `groups` include any subjects."""
+    size = len(units.codes)
+    train, test = np.sort(np.concatenate([units.rows, units.made_up])), np.arange(size, len(both))
+    rows = both.take(np.concatenate([train, test]))
+    identical = identical_rows(rows.x)
+    made = None if "made_up" in off else find_made_up(rows, identical)
+    copies = None if "copies" in off else find_copies(rows, identical)
     # In a sequence every row is close to the next, and what follows the training rows is a fair test all the same.
-    if not data.independent_rows and units_of(data).order is None:
-        distinct = first_rows(identical)
-        near = near_copies(data.schema, x[distinct], y[distinct])
-        if near is not None and _can_be_folded(near[identical], y):
-            copies = near[identical]
-    unseen = ~np.isin(copies[len(train) :], copies[: len(train)])
-    if train.groups is not None and test.groups is not None:
-        unseen &= ~np.isin(test.groups, train.groups) | (test.groups == data.recognised_group)
-    return unseen
+    if units.order is None and "near_copies" not in off and made is None:
+        copies = find_near_copies(rows, identical, copies and copies.codes) or copies
+
+    seen = np.zeros(len(test), bool)
+    for codes in (copies and copies.codes, rows.groups):
+        if codes is not None:
+            seen |= np.isin(codes[len(train) :], codes[: len(train)])
+    within = units.order is not None and lie_among(units.order, both.x[units.originals], both.x[test])
+    return Overlap(seen, np.zeros(len(test), bool) if made is None else made.rows[len(train) :], within)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -37,20 +38,41 @@ class Cells:
 
 def read_cells(column: pd.Series, literal: Collection[str] = ()) -> Cells:
     """Any column as text, without its stray spaces. Words in `literal` are values, even if they are like NA."""
+    return read_all_cells([column], literal)[0]
+
+
+def read_all_cells(columns: Sequence[pd.Series], literal: Collection[str] = ()) -> list[Cells]:
+    """`read_cells` for several columns of a table. Arrow is asked once for them all, as each call has its price."""
+    written = pa.concat_arrays([_as_strings(column) for column in columns]).fill_null("").dictionary_encode()
+    tidied = tidy(written.dictionary).dictionary_encode()
+    texts, cells = tidied.dictionary, tidied.indices.to_numpy()[written.indices.to_numpy()].reshape(len(columns), -1)
+    blanks = pa.array([word for word in BLANKS if not word or word not in literal], texts.type)
+    is_blank = pc.is_in(texts, blanks).to_numpy(zero_copy_only=False)
+    blank = is_blank[cells]
+
+    # Number the (column, text) pairs as they first appear, so that each column's texts lie together.
+    codes = np.full(cells.shape, -1)
+    codes[~blank], pairs = pd.factorize((cells + len(texts) * np.arange(len(columns))[:, None])[~blank])
+    owner, text = np.divmod(pairs, max(1, len(texts)))
+    starts, in_order = np.searchsorted(owner, np.arange(len(columns) + 1)), texts.take(text)
+    codes = np.where(blank, -1, codes - starts[:-1, None])
+    words = {word: (cells == code).any(axis=1) for code in np.flatnonzero(is_blank) if (word := texts[code].as_py())}
+    return [
+        Cells(in_order[start:end], codes[index], tuple(word for word in sorted(words) if words[word][index]))
+        for index, (start, end) in enumerate(pairwise(starts.tolist()))
+    ]
+
+
+def _as_strings(column: pd.Series) -> pa.Array:
+    if isinstance(column.dtype, pd.StringDtype):
+        strings = pa.array(column.array)
+        strings = strings.combine_chunks() if isinstance(strings, pa.ChunkedArray) else strings
+        return strings if strings.type == pa.large_string() else strings.cast(pa.large_string())
     try:
         codes, distinct = pd.factorize(column)
     except TypeError:  # Lists and dictionaries cannot be hashed.
         codes, distinct = pd.factorize(column.map(str, na_action="ignore"))
-    if isinstance(distinct.dtype, pd.StringDtype):
-        texts = pa.chunked_array(pa.array(distinct.array)).combine_chunks() if len(distinct) else []
-    else:
-        texts = [as_text(value) for value in distinct]
-    texts = tidy(pa.array(texts, pa.large_string()))
-    blank = pc.is_in(texts, pa.array([word for word in BLANKS if not word or word not in literal], texts.type))
-    blank_words = tuple(sorted(filter(None, texts.filter(blank).unique().to_pylist())))
-    texts = pc.if_else(blank, None, texts).dictionary_encode()
-    recode = np.concatenate([texts.indices.fill_null(-1).to_numpy(), [-1]])
-    return Cells(texts.dictionary, recode[codes], blank_words)
+    return pa.array([as_text(value) for value in distinct], pa.large_string()).take(pa.array(codes, mask=codes < 0))
 
 
 def tidy(texts: pa.Array) -> pa.Array:

@@ -5,39 +5,44 @@ Training decides each column's `Reading`, and the model keeps it. Where a cell s
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float
 
 from jclf.data.schema import Reading
 from jclf.data.tables import times
-from jclf.data.tables.cells import Cells, matches, read_cells
-from jclf.data.tables.numbers import Numbers, parse_numbers
+from jclf.data.tables.cells import Cells, read_all_cells, read_cells
+from jclf.data.tables.numbers import Numbers, parse_all_numbers, parse_numbers
 from jclf.data.tables.table import Table
 from jclf.errors import InputError
 
 Values = Float[np.ndarray, " rows"]
-_NOUNS = {"number": "a number", "date": "a date", "time": "a time such as 13:45"}
+_NOUNS = {"number": "a number", "date": "a date", "time": "a time such as 13:45", "clock": "a time such as 1345"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class SourceColumn:
     """A column of a table, parsed once and only as far as needed."""
 
     table: Table
     name: str
 
+    @cached_property
+    def source(self) -> pd.Series:
+        return self.table.frame[self.name]
+
     @property
     def typed(self) -> bool:
         """Whether the source itself holds numbers here, so that there is no spelling to interpret."""
-        return self.table.frame[self.name].dtype.kind in "iuf"
+        return self.source.dtype.kind in "iuf"
 
     @cached_property
     def cells(self) -> Cells:
-        return read_cells(self.table.frame[self.name])
+        return read_cells(self.source)
 
     @cached_property
     def numbers(self) -> Numbers:
@@ -53,12 +58,23 @@ class SourceColumn:
         return f"{self.table.where(self.name, row)}: {self.cells.texts[self.cells.codes[row]].as_py()[:60]!r}"
 
 
+def source_columns(table: Table, names: Iterable[str]) -> list[SourceColumn]:
+    """These columns, with their texts parsed in batches. One at a time, a wide table would take minutes."""
+    columns = [SourceColumn(table, name) for name in names]
+    spelt, step = [column for column in columns if not column.typed], max(1, 50_000 // max(1, len(table.frame)))
+    for batch in (spelt[start : start + step] for start in range(0, len(spelt), step)):
+        cells = read_all_cells([column.source for column in batch])
+        for column, own, numbers in zip(batch, cells, parse_all_numbers([c.texts for c in cells]), strict=True):
+            column.cells, column.numbers = own, numbers
+    return columns
+
+
 def read_values(column: SourceColumn, reading: Reading, marks_nearby: Collection[str] = ()) -> tuple[Values, Reading]:
     """A column's values with NaN for blanks, and `reading` with whatever the cells have settled.
 
     `marks_nearby` are the decimal marks that the other columns in use prove.
     """
-    source = column.table.frame[column.name]
+    source = column.source
     if reading.kind == "number" and source.dtype.kind in "biuf":
         values, reading = source.to_numpy(dtype=np.float64, na_value=np.nan), replace(reading, percent=False)
     else:
@@ -70,7 +86,7 @@ def read_values(column: SourceColumn, reading: Reading, marks_nearby: Collection
             reading = replace(reading, day_first=_day_first(column, reading))
             by_text = times.parse_dates(column.cells.texts, bool(reading.day_first))
         else:
-            by_text = times.parse_times(column.cells.texts)
+            by_text = times.parse_times(column.cells.texts, bare=reading.kind == "clock")
         unread = np.isnan(by_text) & (column.numbers.words | column.numbers.known)
         if unread.any() and not reading.words_are_blanks:
             raise InputError(
@@ -116,7 +132,7 @@ def _decimal_mark(column: SourceColumn, reading: Reading, marks_nearby: Collecti
     doubtful = numbers.either_way
     if doubtful.any():
         # Points go without saying, except beside semicolons: the sign of a locale where 1.234 is over a thousand.
-        if not marks and column.table.separator != ";" and not matches(column.cells.texts, ",")[doubtful].any():
+        if not marks and column.table.separator != ";" and not numbers.has_comma[doubtful].any():
             marks = {"."}
         if len(marks) == 1:
             doubtful = _implausible(numbers, min(marks), reading)

@@ -10,20 +10,24 @@ import pandas as pd
 import pyarrow.compute as pc
 from jaxtyping import Float, Int
 
+from jclf.data.dependence.guess import Guess
+from jclf.data.dependence.serials import FEW, settle_serial, suspect_serial
+from jclf.data.names import named_as_id, named_as_numbering
 from jclf.data.schema import Column, Reading
 from jclf.data.tables import times
 from jclf.data.tables.cells import Cells, matches, read_cells
-from jclf.data.tables.columns import SourceColumn, read_values
-from jclf.data.tables.ids import FEW, named_as_id, why_an_id
+from jclf.data.tables.columns import SourceColumn, read_values, source_columns
+from jclf.data.tables.ids import as_ids, index_ids
 from jclf.data.tables.labels import declared_order, in_declared_order, literal_words, merge_spellings
 from jclf.data.tables.numbers import Numbers
 from jclf.data.tables.table import Table
-from jclf.data.wording import counted, listing
+from jclf.data.wording import Note, counted, listing
 from jclf.errors import InputError
 
 MAX_LEVELS = 1_000
 _MARKED_NUMBER = r"^([<>≤≥~]=? ?)?[-+−]?\d[\d.,]*(\D{0,10}[23]?)$"
-_UNITS = {"date": "days since 1970", "time": "hours"}
+_FOR_NUMBERS = "For numbers, name it in --numeric."
+_UNITS = {"date": "days since 1970", "time": "hours", "clock": "hours"}
 
 
 @dataclass(frozen=True)
@@ -52,61 +56,80 @@ class Overrides:
 class Features:
     columns: list[Column] = field(default_factory=list)
     values: list[Float[np.ndarray, " rows"]] = field(default_factory=list)
-    left_out: dict[str, Int[np.ndarray, " rows"]] = field(default_factory=dict)
+    left_out: dict[str, pd.Categorical] = field(default_factory=dict)
     timelines: dict[str, Float[np.ndarray, " rows"]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    guesses: list[Guess] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     def add(self, column: Column, values: np.ndarray) -> None:
         self.columns.append(column)
         self.values.append(values)
 
-    def leave_out(self, name: str, values: np.ndarray, reason: str) -> None:
-        self.left_out[name] = _id_codes(values)
-        self.notes.append(f"Left out {name!r}: {reason}. To use it, pass --keep (keep= in Python).")
-
 
 def read_features(table: Table, names: Sequence[str], overrides: Overrides, y: Int[np.ndarray, " rows"]) -> Features:
     """Interpret these columns. Only those that are read as numbers have a say in the decimal mark."""
-    columns = [SourceColumn(table, name) for name in names]
+    columns = source_columns(table, names)
     kinds = [_kind(column, overrides) for column in columns]
     marks = {
         mark for column, kind in zip(columns, kinds, strict=True) if kind == "number" for mark in column.proven_marks
     }
-    features = Features()
+    features, serials = Features(), []
+    insisted_on = {*overrides.keep, *overrides.categorical, *overrides.numeric}
     for column, kind in zip(columns, kinds, strict=True):
-        name = column.name
-        insisted = name in (*overrides.keep, *overrides.categorical, *overrides.numeric)
+        name, insisted = column.name, column.name in insisted_on
         if kind == "date":
             features.timelines[name] = _days(column)
         if kind == "text" or (kind == "date" and not insisted):
-            if not insisted and (reason := _why_not_categories(column, kind)):
-                features.leave_out(name, np.where(column.cells.codes < 0, np.nan, column.cells.codes), reason)
-            else:
+            if insisted or not (reason := _why_not_categories(column, kind)):
                 _add_categories(features, column, exact=name in overrides.categorical)
+            elif column.numbers.padded and not column.numbers.words.any():
+                values = column.cells.per_row(column.numbers.with_point, np.nan)
+                padded = "its numbers start with zeros, and seldom repeat", named_as_numbering(name)
+                serials.append((column, values, suspect_serial(name, values, y, len(names)) or padded, "numeric"))
+            else:
+                features.left_out[name] = _as_dates(features.timelines[name]) if kind == "date" else as_ids(column)
+                _note_left_out(features, name, reason)
             continue
 
         values, reading = read_values(column, Reading(kind, words_are_blanks=name in overrides.numeric), marks)
+        may_be_serial = not insisted and len(names) > 1 and kind == "number"
         if not insisted and np.isnan(values).all():
-            features.notes.append(f"Left out {name!r}: it is empty.")
-        elif not insisted and len(names) > 1 and kind == "number" and (reason := why_an_id(name, values, y)):
-            features.leave_out(name, values, reason)
-            features.timelines[name] = values
+            features.notes.append(Note("empty_column", f"Left out {name!r}: it is empty."))
+        elif may_be_serial and (suspicion := suspect_serial(name, values, y, len(names))):
+            serials.append((column, values, suspicion, "keep"))
         else:
             _add_numbers(features, column, values, reading)
+
+    for column, values, (evidence, plain), flag in serials:  # Last, as each is weighed against the other columns.
+        features.guesses.append(settle_serial(column.name, evidence, plain, values, features.values, y, flag))
+        features.left_out[column.name], features.timelines[column.name] = as_ids(column), values
+        _note_left_out(features, column.name, evidence, flag)
     _note_order_and_subjects(features, table, overrides)
     return features
 
 
+def _note_left_out(features: Features, name: str, reason: str, flag: str = "keep") -> None:
+    features.notes.append(
+        Note("left_out", f"Left out {name!r}: {reason}. To use it, pass --{flag} ({flag}= in Python).")
+    )
+
+
+def _as_dates(days: Float[np.ndarray, " rows"]) -> pd.Categorical:
+    return pd.Categorical((days * 86_400).astype("datetime64[s]"))
+
+
 def _kind(column: SourceColumn, overrides: Overrides) -> str:
-    """ "number", "date", "time", or "text" for categories and for what is left out."""
+    """One of the kinds of `Reading`, or "text" for categories and for what is left out."""
     as_numbers = column.name in overrides.numeric
-    if column.name in overrides.categorical or (declared_order(column.table.frame[column.name]) and not as_numbers):
+    if column.name in overrides.categorical or (declared_order(column.source) and not as_numbers):
         return "text"
     if column.typed:
         return "number"
     texts, words = column.cells.texts, column.numbers.words
     if not words.any():
-        return "text" if _are_codes(column.cells) and not as_numbers else "number"
+        if as_numbers or not column.numbers.padded:
+            return "number"
+        return "clock" if times.are_clock_readings(texts) and not _is_numbering(column) else "text"
     filled = words | column.numbers.known
     if times.are_dates(texts)[filled].mean() > 0.9:
         return "date"
@@ -115,9 +138,10 @@ def _kind(column: SourceColumn, overrides: Overrides) -> str:
     return "number" if as_numbers else "text"
 
 
-def _are_codes(cells: Cells) -> bool:
-    """Nobody measures 01139."""
-    return bool(matches(cells.texts, r"^0\d+$").any() and not matches(cells.texts, r"\d[.,]|^[-+]\d").any())
+def _is_numbering(column: SourceColumn) -> bool:
+    """0001 to 0059 would fit a clock too."""
+    values = column.numbers.with_point
+    return named_as_id(column.name) or np.nanmax(values) - np.nanmin(values) < len(values)
 
 
 def _days(column: SourceColumn) -> Float[np.ndarray, " rows"]:
@@ -126,23 +150,15 @@ def _days(column: SourceColumn) -> Float[np.ndarray, " rows"]:
     return column.cells.per_row(times.parse_dates(texts, times.proven_day_first(texts) is not False), np.nan)
 
 
-def _id_codes(values: np.ndarray | pd.Index) -> Int[np.ndarray, " rows"]:
-    """A blank gets a code to itself: two rows without an id are not the same subject."""
-    codes = pd.factorize(values)[0]
-    codes[codes < 0] = codes.max() + 1 + np.arange((codes < 0).sum())
-    return codes.astype(np.int32)
-
-
 def _note_order_and_subjects(features: Features, table: Table, overrides: Overrides) -> None:
     """Dropped dates and a DataFrame's index are no features, but they still show which rows belong together."""
-    for column in (SourceColumn(table, name) for name in overrides.drop):
+    for column in source_columns(table, overrides.drop):
         if _kind(column, overrides) == "date":
             features.timelines[column.name] = _days(column)
         elif named_as_id(column.name):
-            features.left_out[column.name] = _id_codes(np.where(column.cells.codes < 0, np.nan, column.cells.codes))
+            features.left_out[column.name] = as_ids(column)
+    features.left_out |= index_ids(table)
     for level in map(table.frame.index.get_level_values, range(table.frame.index.nlevels)):
-        if level.name is not None:
-            features.left_out[str(level.name)] = _id_codes(level)
         if level.dtype.kind == "M" or (level.name is not None and level.dtype.kind in "iuf"):
             features.timelines[str(level.name or "index")] = pd.Series(level).rank().to_numpy(np.float64)
 
@@ -150,18 +166,20 @@ def _note_order_and_subjects(features: Features, table: Table, overrides: Overri
 def _add_numbers(features: Features, column: SourceColumn, values: np.ndarray, reading: Reading) -> None:
     blank = np.isnan(values)
     if not blank.all():
-        low, high = float(np.nanmin(values)), float(np.nanmax(values))
+        low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
         reading = replace(reading, low=low, high=high, had_blanks=bool(blank.any()))
     features.add(Column(column.name, reading=reading), values)
     if reading.kind in _UNITS:
-        features.notes.append(f"Read {column.name!r} as a number of {_UNITS[reading.kind]}.")
+        features.notes.append(Note("reading", f"Read {column.name!r} as a number of {_UNITS[reading.kind]}."))
     if not column.typed and len(spelt := column.cells.codes[blank & (column.cells.codes >= 0)]):
         words = listing(column.cells.texts.take(np.unique(spelt)).to_pylist(), 5)
-        features.notes.append(f"In {column.name!r}, read {counted(len(spelt), 'word')} as blank: {words}.")
+        features.notes.append(
+            Note("blanks", f"In {column.name!r}, read {counted(len(spelt), 'word')} as blank: {words}.")
+        )
 
 
 def _add_categories(features: Features, column: SourceColumn, *, exact: bool) -> None:
-    name, source, cells = column.name, column.table.frame[column.name], column.cells
+    name, source, cells = column.name, column.source, column.cells
     declared = declared_order(source)
     if (exact or declared) and (literal := literal_words(cells)):
         cells = read_cells(source, literal)
@@ -169,7 +187,7 @@ def _add_categories(features: Features, column: SourceColumn, *, exact: bool) ->
         features.notes += _vet_mixture(column)
     spellings, remark = (cells.texts.to_pylist(), None) if exact else merge_spellings(cells)
     if remark:
-        features.notes.append(f"In {name!r}, {remark}.")
+        features.notes.append(Note("spelling", f"In {name!r}, {remark}."))
     codes, levels = pd.factorize(np.array(spellings, dtype=object), sort=True)
     levels, codes = in_declared_order(levels, codes, declared)
     features.add(Column(name, tuple(levels)), cells.per_row(codes, np.nan))
@@ -180,7 +198,7 @@ def _why_not_categories(column: SourceColumn, kind: str) -> str | None:
     distinct, filled = len(cells.texts), cells.counts.sum()
     if named_as_id(column.name) and (distinct > FEW or distinct == filled):
         return "its name and its values are those of an id"
-    if _has_strays(cells, numbers) if numbers.words.any() else not _are_codes(cells):
+    if _has_strays(cells, numbers) if numbers.words.any() else not numbers.padded:
         return None
     if distinct > FEW and kind == "date":
         return "it holds dates"
@@ -207,11 +225,11 @@ def _are_marked_numbers(cells: Cells) -> bool:
     return bool(marked.mean() > 0.9 and len(marks) <= 5)
 
 
-def _vet_mixture(column: SourceColumn) -> list[str]:
+def _vet_mixture(column: SourceColumn) -> list[Note]:
     """Numbers never become categories silently: refuse stray words, and remark on any other mixture."""
     name, cells, numbers = column.name, column.cells, column.numbers
     if not numbers.words.any():
-        return [f"Read {name!r} as categories, since it has leading zeros. For numbers, name it in --numeric."]
+        return [Note("as_categories", f"Read {name!r} as categories, since it has leading zeros. {_FOR_NUMBERS}")]
     if _has_strays(cells, numbers):
         raise InputError(
             f"{column.first(numbers.words)} is not a number. The column has "
@@ -223,4 +241,9 @@ def _vet_mixture(column: SourceColumn) -> list[str]:
     if not numbers.known.any() and not _are_marked_numbers(cells):
         return []
     examples = listing(sorted(cells.texts.to_pylist()), 5)
-    return [f"Read {name!r} as categories, since it mixes numbers and words: {examples}."]
+    return [
+        Note(
+            "as_categories",
+            f"Read {name!r} as categories, since it mixes numbers and words: {examples}. {_FOR_NUMBERS}",
+        )
+    ]

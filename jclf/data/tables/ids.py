@@ -1,67 +1,46 @@
-"""Tell ids and serial numbers from measurements. In a table that is sorted by class, they give the class away."""
+"""The columns that are no features, but may still show which rows belong together."""
 
-from __future__ import annotations
-
-import re
+from collections.abc import Collection
 
 import numpy as np
-from jaxtyping import Float, Int
+import pandas as pd
+from jaxtyping import Int
 
-from jclf.data.names import name_key
-
-FEW = 10
-_ID_NAME = re.compile(
-    r"(id|uuid)( .*)?|.* (id|uuid)|identifier|identificador|subject|sujeto|patient|paciente|participante?"
-)
-# For tables too short for their values to tell. These also name measurements, so no value may repeat.
-_SERIAL_NAME = re.compile(r"|unnamed 0|column1|index|row|rowid|rownames|obs|case|sample|serial|no|code")
-_SUBJECT_WORD = re.compile(
-    r"\b(id|subject|subj|patient|participant|person|speaker|user|customer|client|animal|donor|family"
-    r"|sujeto|paciente|participante|persona|individuo|usuario|cliente|alumno|familia)(id)?(\b|\d)"
-)
+from jclf.data.names import match_name
+from jclf.data.tables.columns import SourceColumn
+from jclf.data.tables.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
+from jclf.data.tables.table import Table
 
 
-def named_as_id(name: str) -> bool:
-    return bool(_ID_NAME.fullmatch(_words_of(name)))
+def as_ids(column: SourceColumn) -> pd.Categorical:
+    if column.typed:
+        return pd.Categorical(column.source)
+    return pd.Categorical.from_codes(column.cells.codes, column.cells.texts.to_pandas(), validate=False)
 
 
-def named_as_subject(name: str) -> bool:
-    return bool(_SUBJECT_WORD.search(_words_of(name)))
+def index_ids(table: Table) -> dict[str, pd.Categorical]:
+    """The named levels of a DataFrame's index."""
+    index = table.frame.index
+    return {str(name): pd.Categorical(index.get_level_values(n)) for n, name in enumerate(index.names) if name}
 
 
-def why_an_id(name: str, values: Float[np.ndarray, " rows"], y: Int[np.ndarray, " rows"]) -> str | None:
-    known = ~np.isnan(values)
-    values, y = values[known], y[known]
-    if (values % 1 != 0).any():
-        return None
-    distinct = len(np.unique(values))
-    if distinct == len(values) and _SERIAL_NAME.fullmatch(_words_of(name)):
-        return "its name and its values are those of an id"
-    if named_as_id(name) and (distinct == len(values) or distinct > FEW):
-        return "its name and its values are those of an id"
-    return "its values are those of a serial number" if _is_serial(values, y) else None
+def read_ids(table: Table, names: Collection[str]) -> dict[str, pd.Categorical]:
+    """Those of the training data's id columns that a table of new rows has too."""
+    found = {name: match_name(name, table.names) for name in names}
+    return index_ids(table) | {name: as_ids(SourceColumn(table, own)) for name, own in found.items() if own}
 
 
-def _is_serial(values: Float[np.ndarray, " rows"], y: Int[np.ndarray, " rows"]) -> bool:
-    """Distinct whole numbers alone prove nothing: areas and incomes are like that too.
-
-    But measurements that lie close together would often coincide, and serial numbers never do.
-    """
-    gaps = np.diff(np.unique(values))
-    repeats = len(values) - len(gaps) - 1
-    if len(values) < 2 * FEW or repeats > len(values) / 10:
-        return False
-    steps = np.diff(values)
-    in_order = bool((steps >= 0).all() or (steps <= 0).all())
-    sorted_by_class = np.count_nonzero(np.diff(y)) < min(2 * len(np.unique(y)), len(y) / 4)
-    if in_order and sorted_by_class:
-        return True
-    if gaps.min() == gaps.max() > 1:
-        return False  # 10, 20, 30 and so on are as likely the doses of an experiment.
-    repeats_by_chance = len(values) / (2 * np.median(gaps))
-    return bool(repeats_by_chance >= (3 if in_order else 10) + 5 * repeats)
+def id_codes(ids: pd.Categorical) -> Int[np.ndarray, " rows"]:
+    return _with_blanks_apart(ids.codes.astype(np.intp))
 
 
-def _words_of(name: str) -> str:
-    """'PassengerId' as 'passenger id', so that 'acid' is never taken for an id."""
-    return re.sub(r"[\W_]+", " ", name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).strip()
+def joint_codes(ids: pd.Categorical, others: pd.Categorical) -> Int[np.ndarray, " both"]:
+    """Codes for one column's rows and then another's, equal where the ids are."""
+    known = match_labels(ids.categories.tolist(), others.categories.tolist())
+    recoded = np.where(known == UNKNOWN_LABEL, len(ids.categories) + np.arange(len(known)), known)
+    return _with_blanks_apart(np.concatenate([ids.codes, np.append(recoded, BLANK_LABEL)[others.codes]]))
+
+
+def _with_blanks_apart(codes: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
+    """Two rows without an id are not the same subject."""
+    return np.where(codes < 0, codes.max() + np.cumsum(codes < 0), codes)

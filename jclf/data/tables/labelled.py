@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,10 @@ from jclf.data.encoding import encoded_width
 from jclf.data.schema import Reading, Schema
 from jclf.data.tables import labels
 from jclf.data.tables.cells import read_cells
-from jclf.data.tables.columns import SourceColumn, read_values
+from jclf.data.tables.columns import SourceColumn, read_values, source_columns
 from jclf.data.tables.features import Features, Overrides, read_features
 from jclf.data.tables.table import Table
-from jclf.data.wording import counted, listing
+from jclf.data.wording import Note, counted, listing
 from jclf.errors import InputError
 
 
@@ -26,7 +27,8 @@ class Target(NamedTuple):
     y: Int[np.ndarray, " labelled"]
     rows: Int[np.ndarray, " labelled"]
     """The rows of the table that have a label."""
-    notes: list[str]
+    declares_order: bool
+    notes: list[Note]
 
 
 class Labelled(NamedTuple):
@@ -38,7 +40,7 @@ class Labelled(NamedTuple):
     groups: np.ndarray | None
     weights: np.ndarray | None
     ids: pd.DataFrame
-    notes: list[str]
+    notes: list[Note]
 
 
 def read_labelled(table: Table, y: Any, groups: Any, weights: Any, overrides: Overrides) -> Labelled:
@@ -50,12 +52,16 @@ def read_labelled(table: Table, y: Any, groups: Any, weights: Any, overrides: Ov
         raise InputError(f"{source} has one row or only a header. It needs rows of at least two classes.")
     limits.check_cells(count, len(table.names), source)
     overrides, notes = overrides.resolve(table), list(table.notes)
+    weights = table.weights if weights is None else weights
     reserved = [table.find(name) for name in (groups, weights) if isinstance(name, str)]
+    overrides = replace(overrides, drop=[*overrides.drop, *(n for n in table.ids if n not in overrides.keep)])
     if y is None:
         y = _last_column(table, [*reserved, *overrides.drop])
-        notes.append(f"The target is the last column, {y!r}. To choose another, pass --target.")
+        notes.append(Note("target", f"The target is the last column, {y!r}. To choose another, pass --target."))
     if not isinstance(y, str):
-        target = Target(None, *labels.code_labels(y, count, source), np.arange(count), [])
+        target = Target(
+            None, *labels.code_labels(y, count, source), np.arange(count), bool(labels.declared_order(y)), []
+        )
     elif table.find(y) in reserved:
         raise InputError(f"{source}: {table.find(y)!r} cannot be both the target and groups or weights.")
     else:
@@ -92,8 +98,8 @@ def _read_target(table: Table, name: str, exact: bool) -> Target:
         _refuse_measurements(table, name, classes, y)
     labels.check_labels(classes, y, f"{table.source}, column {name!r}", notes)
     if unlabelled := len(values) - len(rows):
-        notes.insert(0, f"Left out {counted(unlabelled, 'row')} with no label in {name!r}.")
-    return Target(name, classes, y, rows, notes)
+        notes.insert(0, Note("labels", f"Left out {counted(unlabelled, 'row')} with no label in {name!r}."))
+    return Target(name, classes, y, rows, bool(declared), notes)
 
 
 def _schema(table: Table, features: Features, target: Target) -> Schema:
@@ -123,7 +129,9 @@ def _refuse_measurements(table: Table, target: str, classes: np.ndarray, y: np.n
     if not (labels.looks_continuous(classes, y) or labels.looks_like_counts(classes, y)):
         return
     most = min(30, len(y) // 2)
-    likely = [n for n in table.names if n != target and 2 <= len(read_cells(table.frame[n]).texts) <= most]
+    likely = [
+        c.name for c in source_columns(table, table.names) if c.name != target and 2 <= len(c.cells.texts) <= most
+    ]
     raise InputError(
         f"{table.source}: the target {target!r} looks "
         f"{'like an id or free text' if classes.dtype.kind == 'U' else 'continuous'}, with {len(classes):,} "

@@ -11,11 +11,11 @@ import pandas as pd
 from jaxtyping import Int
 
 from jclf.data import limits
-from jclf.data.names import spelling_key
+from jclf.data.names import spelling_key, unquoted
 from jclf.data.tables.cells import Cells, as_text, matches, read_cells
 from jclf.data.tables.numbers import parse_numbers
 from jclf.data.tables.table import Table
-from jclf.data.wording import listing
+from jclf.data.wording import Note, listing
 from jclf.errors import InputError
 
 BLANK_LABEL = -1
@@ -133,7 +133,7 @@ def in_declared_order(
 
 def read_labels(
     table: Table, name: str, *, exact: bool = False, literal: Collection[str] = ()
-) -> tuple[np.ndarray, list[str]]:
+) -> tuple[np.ndarray, list[Note]]:
     """A column's labels as objects in their natural type, with None for blanks, and notes on them."""
     cells = read_cells(table.frame[name], literal)
     spellings, remark = (cells.texts.to_pylist(), None) if exact else merge_spellings(cells)
@@ -144,10 +144,10 @@ def read_labels(
     elif not literal and (numbers := _as_numbers(cells, table)):
         labels = numbers
         blank_words += [text for text, label in zip(spellings, labels, strict=True) if label is None]
-    notes = [f"In {name!r}, {remark}."] if remark else []
+    notes = [Note("spelling", f"In {name!r}, {remark}.")] if remark else []
     if blank_words:
         way_out = " If that is a class, name the column in --categorical." if labels is spellings else ""
-        notes.append(f"In {name!r}, took {listing(blank_words)} as blank.{way_out}")
+        notes.append(Note("labels", f"In {name!r}, took {listing(blank_words)} as blank.{way_out}"))
     return cells.per_row(np.array(labels, dtype=object), None), notes
 
 
@@ -222,6 +222,7 @@ def unite_classes(classes: np.ndarray, labels: np.ndarray, source: str) -> np.nd
 
 
 def _loose_key(text: str) -> str | float:
+    text = unquoted(text)
     try:
         number = float(text.replace(",", "."))
     except ValueError:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +40,10 @@ class Numbers:
     words: Bool[np.ndarray, " texts"]
     proven: frozenset[str]
     """The decimal marks that the texts prove: 1,5 proves a comma, and 1,500 proves nothing."""
-    percent: bool = False
+    percent: bool
+    padded: bool
+    """Whether they are digits alone, and some start with a zero. Nobody measures 01139."""
+    has_comma: Bool[np.ndarray, " texts"]
 
     @property
     def known(self) -> Bool[np.ndarray, " texts"]:
@@ -51,41 +57,79 @@ class Numbers:
         return self.with_comma if decimal == "," else self.with_point
 
 
+class _Spellings(NamedTuple):
+    """What each text could be by itself. Only its column can say what it is."""
+
+    by_point: Float[np.ndarray, " texts"]
+    by_comma: Float[np.ndarray, " texts"]
+    blank: Bool[np.ndarray, " texts"]
+    percent: Bool[np.ndarray, " texts"]
+    padded: Bool[np.ndarray, " texts"]
+    digits: Bool[np.ndarray, " texts"]
+    has_comma: Bool[np.ndarray, " texts"]
+
+
 def parse_numbers(texts: pa.Array) -> Numbers:
-    try:
-        values = _floats(texts)
-    except pa.ArrowInvalid:
-        return _parse_dressed(texts)
-    either_way = matches(texts, r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
-    in_thousands = values.copy()
-    in_thousands[either_way] = np.round(1000 * values[either_way])
-    proven = frozenset("." if (matches(texts, r"\.") & ~either_way).any() else "")
-    return Numbers(values, in_thousands, np.zeros(len(texts), dtype=bool), proven)
+    return parse_all_numbers([texts])[0]
 
 
-def _parse_dressed(texts: pa.Array) -> Numbers:
-    """The long way, for texts that are not all plain numbers."""
-    bare = texts
-    for pattern, replacement in _DRESSING:
-        bare = pc.replace_substring_regex(bare, pattern, replacement)
-    fits_point, fits_comma = matches(bare, _WITH_POINT), matches(bare, _WITH_COMMA)
-    by_point = _floats(pc.if_else(fits_point, pc.replace_substring(bare, ",", ""), None))
-    swapped = pc.replace_substring(pc.replace_substring(bare, ".", ""), ",", ".")
-    by_comma = _floats(pc.if_else(fits_comma, swapped, None))
-    readings = np.where(fits_point, by_point, by_comma), np.where(fits_comma, by_comma, by_point)
+def parse_all_numbers(columns: Sequence[pa.Array]) -> list[Numbers]:
+    """`parse_numbers` for the texts of several columns, with one pass over them all."""
+    spellings = _spellings(pa.concat_arrays(columns))
+    ends = pairwise(np.cumsum([0, *map(len, columns)]).tolist())
+    return [_as_a_column(_Spellings(*(part[start:end] for part in spellings))) for start, end in ends]
 
-    numeric, percent = fits_point | fits_comma, matches(texts, "%$")
-    if (numeric & ~percent & (readings[0] != 0)).any():
-        numeric &= ~percent  # Beside a bare 12, nobody can say whether 15% is 15 or 0.15.
-    with_point, with_comma = (np.where(numeric, values / np.where(percent, 100, 1), np.nan) for values in readings)
+
+def numbers_and_words(texts: pa.Array) -> tuple[Float[np.ndarray, " texts"], Bool[np.ndarray, " texts"]]:
+    """For texts of any columns: their values, with NaN for what is no number, and which of them are words."""
+    spellings = _spellings(texts)
+    values = np.where(np.isnan(spellings.by_point), spellings.by_comma, spellings.by_point)
+    return values, np.isnan(values) & ~spellings.blank
+
+
+def _as_a_column(texts: _Spellings) -> Numbers:
+    fits_point, fits_comma = ~np.isnan(texts.by_point), ~np.isnan(texts.by_comma)
+    with_point = np.where(fits_point, texts.by_point, texts.by_comma)
+    with_comma = np.where(fits_comma, texts.by_comma, texts.by_point)
+    numeric, percent = fits_point | fits_comma, False
+    if texts.percent.any():
+        if (numeric & ~texts.percent & (with_point != 0)).any():
+            numeric &= ~texts.percent  # Beside a bare 12, nobody can say whether 15% is 15 or 0.15.
+        divisor = np.where(numeric, np.where(texts.percent, 100, 1), np.nan)
+        with_point, with_comma, percent = with_point / divisor, with_comma / divisor, (numeric & texts.percent).any()
     proofs = {".": fits_point & ~fits_comma, ",": fits_comma & ~fits_point}
     return Numbers(
         with_point,
         with_comma,
-        words=~numeric & ~matches(texts, _BLANKS_AMONG_NUMBERS),
+        words=~numeric & ~texts.blank,
         proven=frozenset(mark for mark, proof in proofs.items() if proof.any()),
-        percent=bool((numeric & percent).any()),
+        percent=bool(percent),
+        padded=bool(texts.padded.any() and texts.digits[numeric].all()),
+        has_comma=texts.has_comma,
     )
+
+
+def _spellings(texts: pa.Array) -> _Spellings:
+    digits, padded = _flags(pc.ascii_is_decimal(texts)), matches(texts, r"^0\d+$")
+    try:
+        by_point = _floats(texts)
+    except pa.ArrowInvalid:  # The long way, for texts that are not all plain numbers.
+        bare = texts
+        for pattern, replacement in _DRESSING:
+            bare = pc.replace_substring_regex(bare, pattern, replacement)
+        by_point = _floats(pc.if_else(matches(bare, _WITH_POINT), pc.replace_substring(bare, ",", ""), None))
+        swapped = pc.replace_substring(pc.replace_substring(bare, ".", ""), ",", ".")
+        by_comma = _floats(pc.if_else(matches(bare, _WITH_COMMA), swapped, None))
+        blank, percent = matches(texts, _BLANKS_AMONG_NUMBERS), _flags(pc.ends_with(texts, "%"))
+        return _Spellings(by_point, by_comma, blank, percent, padded, digits, _flags(pc.match_substring(texts, ",")))
+    by_comma, never = np.where(_flags(pc.match_substring(texts, ".")), np.nan, by_point), np.zeros(len(texts), bool)
+    either_way = matches(texts, r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
+    by_comma[either_way] = np.round(1000 * by_point[either_way])
+    return _Spellings(by_point, by_comma, np.isnan(by_point), never, padded, digits, never)
+
+
+def _flags(flags: pa.Array) -> Bool[np.ndarray, " texts"]:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def _floats(texts: pa.Array) -> Float[np.ndarray, " texts"]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from jclf.data.names import match_name, suggestion
-from jclf.data.wording import listing
+from jclf.data.wording import Note, listing
 from jclf.errors import InputError
 
 
@@ -26,9 +27,13 @@ class Table:
     decimal: str | None = None
     """The decimal mark, if the user gave one."""
     separator: str | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     blank_rows: tuple[int, ...] = ()
     """Rows of empty cells between the others, which are not in `frame`."""
+    weights: str | None = None
+    """The column of row weights, if the file's format has them."""
+    ids: tuple[str, ...] = ()
+    """The columns that the file's format declares to be no features."""
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, source: str, decimal: str | None = None) -> Table:
@@ -36,9 +41,9 @@ class Table:
         named = not isinstance(frame.columns, pd.RangeIndex)
         return cls(renamed, source, named=named, decimal=decimal)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
-        return list(self.frame.columns)
+        return self.frame.columns.tolist()
 
     def take(self, rows: np.ndarray) -> Table:
         return replace(self, frame=self.frame.iloc[rows])

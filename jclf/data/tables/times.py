@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from jaxtyping import Bool, Float
 
 from jclf.data.tables.cells import matches
@@ -52,8 +53,21 @@ def are_times(texts: pa.Array) -> Bool[np.ndarray, " texts"]:
     return matches(texts, _TIME)
 
 
-def parse_times(texts: pa.Array) -> Float[np.ndarray, " texts"]:
-    """NaN for what is not a time. Two fields are hours and minutes, unless they are the likes of 59:30 by 1:02:10."""
+def are_clock_readings(texts: pa.Array) -> bool:
+    """Whether all are like 0830, or all like 083000. So many codes would hardly all fit a clock."""
+    fits = (matches(texts, rf"^([01]\d|2[0-3])([0-5]\d){{{fields}}}$|^24(00){{{fields}}}$").all() for fields in (1, 2))
+    return len(texts) > 20 and any(fits)
+
+
+def parse_times(texts: pa.Array, bare: bool = False) -> Float[np.ndarray, " texts"]:
+    """NaN for what is not a time. Two fields are hours and minutes, unless they are the likes of 59:30 by 1:02:10.
+
+    `bare` also takes 0830 and 083000, even after a spreadsheet has dropped their first zeros.
+    """
+    if bare:
+        with_seconds = matches(texts, r"^\d{5,6}$").any()
+        padded = pc.if_else(pc.ascii_is_decimal(texts), pc.ascii_lpad(texts, 6 if with_seconds else 4, "0"), texts)
+        texts = pc.replace_substring_regex(padded, r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:\3" if with_seconds else r"\1:\2")
     fields = texts.to_pandas().str.extract(_TIME)
     days, hours, minutes, seconds = (
         fields[name].astype(float).to_numpy() for name in ("days", "hours", "minutes", "seconds")

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from jclf.data.dataset import Dataset
+from jclf.data.wording import Note
 from jclf.errors import InputError
 from jclf.readers.builtin.downloads import fetch
 from jclf.readers.files import open_zip, read_bytes, reading
@@ -40,7 +41,7 @@ def faces(task: str) -> Dataset:
     data = Dataset(pixels.reshape(-1, HEIGHT, WIDTH), labels, groups=person, name=f"faces:{task}")
     if task == "subject":
         note = "People are held out whole, except an2i, who could not be recognised without being trained on."
-        data = data.replace(recognised_group=sorted(set(person)).index("an2i"), notes=(note,))
+        data = data.replace(recognised_group=sorted(set(person)).index("an2i"), notes=(Note("groups", note),))
     return data.replace(row_names=np.array(list(photographs)), schema=replace(data.schema, target=task))
 
 

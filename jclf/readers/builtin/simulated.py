@@ -9,6 +9,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from jclf.data.dataset import Dataset
+from jclf.data.wording import Note
 from jclf.errors import InputError
 
 
@@ -75,7 +76,7 @@ def metals(per_metal: int = 300, seed: int = 0) -> Dataset:
         }
     )
     note = f"Simulated data (seed {seed}): handbook values of 27 metals, plus noise."
-    return Dataset(frame, "metal", name="metals").replace(notes=(note,))
+    return Dataset(frame, "metal", name="metals").replace(notes=(Note("simulated", note),))
 
 
 def waste(rows: int = 650, seed: int = 0) -> Dataset:
@@ -93,7 +94,7 @@ def waste(rows: int = 650, seed: int = 0) -> Dataset:
         }
     )
     note = f"Simulated data (seed {seed}): metals at their handbook densities, and plastics."
-    return Dataset(frame, "material", name="waste").replace(notes=(note,))
+    return Dataset(frame, "material", name="waste").replace(notes=(Note("simulated", note),))
 
 
 def metals_bayes_accuracy() -> float:

@@ -11,6 +11,7 @@ import platformdirs
 
 from jclf.data import limits
 from jclf.data.dataset import Dataset
+from jclf.data.wording import Note
 from jclf.errors import InputError
 from jclf.readers.builtin.downloads import data_dir
 from jclf.readers.images import MAX_SIDE, shrunk, to_pixels
@@ -42,7 +43,8 @@ def load_tfds(name: str) -> Dataset:
     data = Dataset(*train, test=test, name=f"tfds:{name}")
     if size == (height, width):
         return data
-    return data.replace(notes=(*data.notes, f"Resized the images to {size[1]} pixels wide by {size[0]} high."))
+    note = Note("resized", f"Resized the images to {size[1]} pixels wide by {size[0]} high.")
+    return data.replace(notes=(*data.notes, note))
 
 
 def _prepare(name: str) -> tuple[Any, str, str]:

@@ -2,46 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Num
 
 from jclf.data.arrays import conform_array, conform_table
 from jclf.data.dataset import Dataset
-from jclf.data.names import match_name
+from jclf.data.names import match_name, name_matcher, named_as_id
+from jclf.data.queries import Queries
 from jclf.data.schema import Schema
-from jclf.data.tables.ids import named_as_id
+from jclf.data.tables.ids import read_ids
 from jclf.data.tables.labels import as_vector, read_groups, read_labels
 from jclf.data.tables.table import Table
 from jclf.errors import InputError
 from jclf.readers.builtin.named import is_built_in, load_built_in
 from jclf.readers.images import ImageFiles, find_images, read_images
 from jclf.readers.listed_images import column_of_files, listed_paths
+from jclf.readers.one_hot import with_one_target
 from jclf.readers.sources import TableOptions, existing_path, kind_of, read_arrays, read_table
-
-
-@dataclass(frozen=True)
-class Queries:
-    """A row for each input row, in order, whether or not it has a label."""
-
-    x: Num[np.ndarray, "rows columns"]
-    labels: np.ndarray | None
-    """Objects, with None for a blank. None altogether if the source has no labels."""
-    row_names: np.ndarray
-    notes: tuple[str, ...] = ()
-    groups: np.ndarray | None = None
-    """Each row's subject, if the source has the column of groups that was asked for, or subfolders of subjects."""
-    ids: pd.DataFrame | None = None
-    """The columns by which predictions can be joined to these rows, as they were written."""
-
-    def __len__(self) -> int:
-        return len(self.x)
 
 
 def read_queries(
@@ -49,31 +32,36 @@ def read_queries(
     source: Any,
     *,
     groups: str | None = None,
+    ids: Collection[str] = (),
     decimal: str | None = None,
     header: bool | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> Queries:
-    """Read anything that `load` reads, or one image, an array or a `Dataset`, under `schema`."""
-    options = TableOptions(decimal, header, sheet, encoding)
-    if is_built_in(source):
-        source = load_built_in(source)
+    """Read anything that `load` reads, or one image, an array or a `Dataset`, under `schema`.
+
+    `groups` and `ids` name further columns to read, if the source has them.
+    """
+    source = load_built_in(source) if is_built_in(source) else source
     if isinstance(source, Dataset):
-        x, notes = source.x_under(schema)
-        return Queries(x, source.classes[source.y].astype(object), source.row_names, tuple(notes))
+        return source.as_queries(schema, ids)
+    return _read(schema, source, TableOptions(decimal, header, sheet, encoding), groups, ids).checked(schema)
+
+
+def _read(schema: Schema, source: Any, options: TableOptions, groups: str | None, ids: Collection[str]) -> Queries:
     if isinstance(source, Mapping):  # One row, or a column for each name.
         source = pd.DataFrame({name: pd.Series(values) for name, values in source.items()})
     if isinstance(source, pd.Series):  # One row of a DataFrame, or its only feature.
         source = source.to_frame() if schema.width == 1 else source.to_frame().T.infer_objects()
     if isinstance(source, pd.DataFrame):
-        return _from_table(schema, source, options, groups)
+        return _from_table(schema, source, options, groups, ids)
     if not isinstance(source, str | PathLike):
         return _from_arrays(schema, {"x": source}, "The array")
 
     path = existing_path(source)
     match kind_of(path):
         case "table":
-            return _from_table(schema, path, options, groups)
+            return _from_table(schema, path, options, groups, ids)
         case "arrays":
             return _from_arrays(schema, read_arrays(path), str(path))
         case "image":
@@ -82,21 +70,27 @@ def read_queries(
             return _from_images(schema, find_images(path), path)
 
 
-def _from_table(schema: Schema, source: Path | pd.DataFrame, options: TableOptions, groups: str | None) -> Queries:
+def _from_table(
+    schema: Schema, source: Path | pd.DataFrame, options: TableOptions, groups: str | None, ids: Collection[str]
+) -> Queries:
     expected = [*(column.name for column in schema.columns), *filter(None, [schema.target])]
     table = read_table(source, options, expected if schema.named else [], new_rows=True)
     if options.header is None and table.named and isinstance(source, Path):
         # A few rows of words are too few to show that they have no header, but known categories do show it.
         levels = {level for column in schema.columns for level in column.levels or ()}
-        if levels.intersection(table.names) and not any(match_name(n, table.names) for n in expected):
+        if levels.intersection(table.names) and not any(map(name_matcher(table.names), expected)):
             table = read_table(source, replace(options, header=False), [], new_rows=True)
+    new_columns = set(table.names) - set(schema.source_columns)
+    if schema.target not in table.names and schema.text_labels and new_columns.issuperset(schema.text_labels):
+        table = with_one_target(table, schema.text_labels, schema.target)
     # Without its blank rows, predictions pasted beside the input would shift. A test set's groups allow no blanks.
     if table.blank_rows and not groups:
         table = replace(table, frame=table.frame.reindex(table.frame.index.union(table.blank_rows)))
     row_names = table.frame.index.to_numpy()
-    if schema.image_shape and (files := column_of_files(table)):
+    home = source.parent if isinstance(source, Path) else Path()
+    if schema.image_shape and (files := column_of_files(table, home)):
         row_names, target = table.frame[files].to_numpy(), schema.target and match_name(schema.target, table.names)
-        paths = listed_paths(table, files, source.parent if isinstance(source, Path) else Path())
+        paths = listed_paths(table, files, home)
         images = _from_images(schema, ImageFiles(paths, row_names, np.full(len(paths), None), []), Path(table.source))
         x, notes = images.x, list(images.notes)
     else:
@@ -104,20 +98,26 @@ def _from_table(schema: Schema, source: Path | pd.DataFrame, options: TableOptio
     labels = None if target is None else read_labels(table, target, exact=True, literal=schema.text_labels)[0]
     column = groups and match_name(groups, table.names)
     subjects = read_groups(table, column) if column else None
-    return Queries(x, labels, row_names, (*table.notes, *notes), subjects, _ids(schema, table, target))
+    weights = table.frame[table.weights].to_numpy() if table.weights else None
+    all_notes = (*table.notes, *notes)
+    return Queries(
+        x, labels, row_names, all_notes, subjects, _ids(schema, table, target), read_ids(table, ids), weights
+    )
 
 
 def _ids(schema: Schema, table: Table, target: str | None) -> pd.DataFrame:
     """The columns that training had and did not use, and any others that are named like an id."""
     features = [column.name for column in schema.columns]
-    unused = [name for name in schema.source_columns if name not in (*features, schema.target)]
+    used = {*features, schema.target}
+    unused = [name for name in schema.source_columns if name not in used]
     if not (table.named and schema.named):  # Then columns went by position.
         same_layout = table.names[: len(schema.source_columns) - 1] == list(schema.source_columns[:-1])
         return table.frame[
             [name for name in unused if name in table.names and same_layout and len(table.names) > len(features)]
         ]
-    others = [name for name in table.names if name != target and not match_name(name, features)]
-    return table.frame[[name for name in others if match_name(name, unused) or named_as_id(name)]]
+    is_feature, was_unused = name_matcher(features), name_matcher(unused)
+    others = [name for name in table.names if name != target and not is_feature(name)]
+    return table.frame[[name for name in others if was_unused(name) or named_as_id(name)]]
 
 
 def _from_arrays(schema: Schema, arrays: dict[str, Any], source: str) -> Queries:
