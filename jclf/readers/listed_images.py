@@ -6,10 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
-from jclf.data.tables.cells import as_text, matches
-from jclf.data.tables.columns import SourceColumn
+from jclf.data.tables.cells import as_text, matches, read_cells
 from jclf.data.tables.table import Table
 from jclf.errors import InputError
 from jclf.readers.images import SUFFIXES, UNREAD, refuse_unread
@@ -20,16 +17,16 @@ _MOST_COLUMNS = 3
 """A list of images names them in one of its first columns, or else with their endings."""
 
 
-def column_of_files(table: Table, home: Path | None, unused: Collection[str] = ()) -> str | None:
+def column_of_files(table: Table, home: Path, unused: Collection[str] = ()) -> str | None:
     """The first column whose cells all name image files: by their endings, or by there being such files in `home`."""
-    top = table.take(np.arange(min(20, len(table.frame))))
-    names = [name for name in table.names if name not in unused]
-    for name, first in zip(names, top.frame.iloc[:1][names].to_numpy().ravel(), strict=False):
-        has_ending = str(first).strip().lower().endswith((*SUFFIXES, *UNREAD))
-        if has_ending and matches(SourceColumn(top, name).cells.texts, _FILE_NAME).all():
+    if table.frame.empty:
+        return None
+    for name, first in table.frame.iloc[0].items():
+        has_ending = name not in unused and str(first).strip().lower().endswith((*SUFFIXES, *UNREAD))
+        if has_ending and matches(read_cells(table.frame[name].iloc[:20]).texts, _FILE_NAME).all():
             return name
-    for name in names[:_MOST_COLUMNS] if home and len(top.frame) else []:
-        stems = [_spelt(cell) for cell in top.frame[name]]
+    for name in [name for name in table.names if name not in unused][:_MOST_COLUMNS]:
+        stems = [_spelt(cell) for cell in table.frame[name].iloc[:20]]
         if len(set(stems)) == len(stems) and any(
             sum(_image(folder, stem) is not None for stem in stems) > len(stems) / 2
             for folder in _folders(home, stems[0])
@@ -64,10 +61,10 @@ def _spelt(cell: object) -> str:
     return as_text(cell).replace("\\", "/")
 
 
-def _folders(home: Path | None, name: str) -> Iterator[Path]:
+def _folders(home: Path, name: str) -> Iterator[Path]:
     """Those of `home` and its subfolders that hold this image."""
     with suppress(OSError):
-        for folder in [home, *sorted(filter(Path.is_dir, home.iterdir()))] if home else []:
+        for folder in [home, *sorted(filter(Path.is_dir, home.iterdir()))]:
             if _image(folder, name):
                 yield folder
 

@@ -176,7 +176,8 @@ def _check_workbook_size(path: Path) -> None:
 
 def _find_quote(sample: list[str]) -> str:
     """Single quotes, if they enclose whole cells and do nothing else. In '90s and 't Hooft they are apostrophes."""
-    text = "".join(sample)
+    if "'" not in (text := "".join(sample)):
+        return '"'
     others, enclosed = re.subn(r"(?m)(?:^|(?<=[,;|\t ]))'(?:[^'\n]|'')*'(?=[,;|\t ]|$)", "", text)
     return "'" if enclosed >= len(sample) / 2 and "'" not in others and '"' not in others else '"'
 
@@ -195,7 +196,10 @@ def _find_separator(sample: list[str], expected: Collection[str], quote: str) ->
         return declared[1]
 
     def agreement(separator: str) -> float:
-        lengths = Counter(len(row) for row in _split(sample, separator, quote))
+        try:
+            lengths = Counter(len(row) for row in _split(sample, separator, quote))
+        except csv.Error:  # Under the wrong separator, a line of a wide table is one cell of absurd length.
+            return 0.0
         return max((count for length, count in lengths.items() if length > 1), default=0) / lengths.total()
 
     scores = {separator: agreement(separator) for separator in _SEPARATORS}

@@ -30,7 +30,8 @@ class Finding(NamedTuple):
 
 def result_findings(best: Headline, board: Scoreboard, runs: pd.DataFrame) -> Iterator[Finding]:
     score, guess = best.score, board.baseline(best.metric)
-    if shown(best.metric, score).high >= guess and not _ranks_better_than_chance(board, best):
+    like_guessing = shown(best.metric, score).high >= guess
+    if like_guessing and not _ranks_better_than_chance(board, best):
         rival = {"error": "the commonest class", "balanced_error": "one class"}.get(best.metric, "the class shares")
         yield Finding(
             "chance",
@@ -39,7 +40,7 @@ def result_findings(best: Headline, board: Scoreboard, runs: pd.DataFrame) -> It
             f"and guessing gets {shown(best.metric, guess):.3f}.{_what_may_hide_signal(board.plan.data)}",
         )
     elif not best.at_threshold:
-        yield from _imbalance(best, board)
+        yield from _imbalance(best, board, _what_may_hide_signal(board.plan.data) if like_guessing else "")
     train_error = board.train_error(best.candidate)
     # The training error knows of no threshold, so it is set against a held-out error that does not either.
     held_out = board.estimate("error", board.plan.candidates.index(best.candidate), best.metric)
@@ -116,6 +117,8 @@ def rank_evidence(
     if folds is None or not can_rank_within(folds, truth == np.bincount(truth).argmax()):
         folds = np.zeros(len(truth), int)
     ranks = pd.DataFrame(probabilities).groupby(folds).rank().to_numpy() - (np.bincount(folds)[folds, None] + 1) / 2
+    # Where nearly all rows tie, a handful would be significant. They count only as they would among untied rows.
+    untied = np.mean((np.bincount(folds)[folds] ** 2 - 1) / 12) / max(np.mean(ranks**2), 1e-300)
     shares = pd.DataFrame(np.eye(ranks.shape[1])[truth]).groupby(folds).transform("mean").to_numpy()
     ranks = ranks - (ranks * shares).sum(axis=1, keepdims=True)
     own, variance = ranks[np.arange(len(truth)), truth], np.sum(ranks**2 * shares)
@@ -123,10 +126,10 @@ def rank_evidence(
         return np.inf if own.sum() > 0 else 0.0
     # Rows of one unit rise and fall together, and so count for less.
     design_effect = np.sum(np.bincount(units, own - own.mean()) ** 2) / np.sum((own - own.mean()) ** 2)
-    return float(own.sum() / np.sqrt(variance * max(1, design_effect)))
+    return float(own.sum() / np.sqrt(variance * untied * max(1, design_effect)))
 
 
-def _imbalance(best: Headline, board: Scoreboard) -> Iterator[Finding]:
+def _imbalance(best: Headline, board: Scoreboard, doubts: str) -> Iterator[Finding]:
     runs = board.runs_of(best.candidate)
     truth, predicted = (np.concatenate([getattr(run, name) for run in runs]) for name in ("truth", "predicted"))
     sizes = np.bincount(truth)
@@ -144,5 +147,5 @@ def _imbalance(best: Headline, board: Scoreboard) -> Iterator[Finding]:
         yield Finding(
             "imbalance",
             f"The winner finds only {recall[worst]:.0%} of the rare class {labels[worst]!r}, which is "
-            f"{sizes[worst] / len(truth):.1%} of the rows{others}.{advice}",
+            f"{sizes[worst] / len(truth):.1%} of the rows{others}.{advice}{doubts}",
         )

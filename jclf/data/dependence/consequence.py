@@ -13,7 +13,6 @@ from jclf.data.encoding import encode, fit_encoding
 
 Points = Float[np.ndarray, "rows dimensions"]
 Mistakes = Bool[np.ndarray, " asked"]
-DIMENSIONS = 12
 SAMPLED_ROWS = 1_000
 
 
@@ -78,17 +77,17 @@ def points_of(rows: Rows, order: Int[np.ndarray, " some"]) -> Points:
     return sketch(x, x[order[:SAMPLED_ROWS]], scaled=not rows.schema.image_shape)[order]
 
 
-def sketch(x: Num[np.ndarray, "rows columns"], sample: np.ndarray, scaled: bool = True) -> Points:
+def sketch(x: Num[np.ndarray, "rows columns"], sample: np.ndarray, scaled: bool = True, dimensions: int = 12) -> Points:
     """The rows in a few dimensions, where neighbours are quick to find. Distances and straight lines survive."""
     sample = sample.astype(np.float64)
     centre, spread = np.median(sample, axis=0), np.ones(x.shape[1])
     if scaled:
         tame = sample.clip(*np.quantile(sample, [0.02, 0.98], axis=0))
         spread = np.where(np.ptp(tame, axis=0) > 0, tame.std(axis=0), np.ptp(x, axis=0).astype(np.float64))
-    if x.shape[1] <= DIMENSIONS:
+    if x.shape[1] <= dimensions:
         directions = np.eye(x.shape[1])
     else:
-        directions = np.random.default_rng(0).normal(size=(x.shape[1], DIMENSIONS))
+        directions = np.random.default_rng(0).normal(size=(x.shape[1], dimensions))
     directions /= np.where(spread > 0, spread, np.inf)[:, None]
     step = max(1, 200_000 // x.shape[1])
     points = np.concatenate([(x[start : start + step] - centre) @ directions for start in range(0, len(x), step)])

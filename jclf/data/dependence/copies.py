@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int, Num
 
-from jclf.data.dependence.consequence import SAMPLED_ROWS, Points, points_of, split_or_whole
+from jclf.data.dependence.consequence import SAMPLED_ROWS, Points, nearest_rows, points_of, split_or_whole
 from jclf.data.dependence.guess import Codes, Guess, Rows, to_turn_off
 from jclf.data.dependence.sets import can_be_folded, first_rows, linked, scrambled, share_of_odd_pairs
 
@@ -51,13 +51,13 @@ def find_near_copies(rows: Rows, identical: Codes, copies: Codes | None) -> Copi
 def _checked(
     kind: str, rows: Rows, codes: Codes, order: Int[np.ndarray, " rows"], points: Points, evidence: str
 ) -> Copies | None:
-    """Copies share their labels. Twins that do not, and that tell no more than other neighbours, are just alike."""
+    """Twins that tell no more than other neighbours are just alike, if they differ in class or lie in crowds."""
     readings = split_or_whole(points, rows.y[order], codes[order])
     matters = readings.differ(sureness=3)
-    if not matters and share_of_odd_pairs(codes, rows.y) > 0.05:
-        return None
     repeats = np.delete(np.arange(len(rows)), first_rows(codes))
     if not len(repeats):
+        return None
+    if not matters and (share_of_odd_pairs(codes, rows.y) > 0.05 or _lie_in_crowds(points, codes[order])):
         return None
     original = np.argmax(codes == codes[repeats[0]])
     suspected = (
@@ -70,15 +70,30 @@ def _checked(
     return Copies(codes, Guess(kind, suspected, evidence, "Copies were kept in one fold.", flag, matters))
 
 
+def _lie_in_crowds(points: Points, codes: Codes) -> bool:
+    """Rows repeat naturally where others are close too, whereas copying takes any row."""
+    first = np.sort(first_rows(codes))
+    repeated = np.bincount(codes)[codes[first]] > 1
+    twins, singles = first[repeated][:200], first[~repeated][:300]
+    if not len(singles):
+        return False
+    room, others = (nearest_rows(points[rows], points, codes[rows], codes)[0] for rows in (twins, singles))
+    roomier = np.mean(np.sign(room[:, None].round(9) - others.round(9)))  # Mann and Whitney's test
+    return bool(roomier < -2.5 * np.sqrt((1 / len(twins) + 1 / len(singles)) / 3))
+
+
 def _is_full_design(distinct: Num[np.ndarray, "rows columns"]) -> bool:
-    """Whether every combination of values occurs, as in a truth table. Then new rows can only be repeats too."""
-    combinations, varying = 1, 0
-    for column in distinct.T:
-        values = len(np.unique(column))
-        combinations, varying = combinations * values, varying + (values > 1)
-        if combinations > len(distinct):
-            return False
-    return varying > 1
+    """Whether the rows are every combination of some columns' values, as in a truth table or a factorial experiment.
+
+    Then new rows can only be repeats too. The other columns follow from those.
+    """
+    factors = sorted((np.unique(column, return_inverse=True)[1] for column in distinct.T[:100]), key=np.max)
+    cells, count, used = np.zeros(len(distinct), np.intp), 1, 0
+    for codes in factors:
+        levels = codes.max() + 1
+        if levels > 1 and count * levels <= len(distinct) and len(np.unique(cells * levels + codes)) == count * levels:
+            cells, count, used = cells * levels + codes, count * levels, used + 1
+    return used > 1 and count == len(distinct)
 
 
 def _common_values(rows: Rows, identical: Codes) -> Bool[np.ndarray, " rows"]:

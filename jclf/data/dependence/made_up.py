@@ -14,7 +14,8 @@ from jclf.data.dependence.guess import Codes, Guess, Rows, to_turn_off
 from jclf.data.dependence.sets import first_rows, scrambled
 from jclf.data.wording import some_rows
 
-NEIGHBOURS = 40
+NEIGHBOURS = 25
+DIMENSIONS = 48
 _TESTED_ROWS = 100
 _MOST_CLASSES = 50
 
@@ -34,6 +35,19 @@ class _Segments(NamedTuple):
     """How far from it, where 1 is the most that rounding explains."""
     length: Float[np.ndarray, " rows"]
     """In the same unit."""
+    clearance: Float[np.ndarray, " rows"]
+    """How far most of the nearest other rows keep from its line, in the same unit."""
+
+
+class _Cloud(NamedTuple):
+    """The rows of a class. SMOTE picks neighbours on the columns as it got them, which may have been scaled or not."""
+
+    scaled: Points
+    unscaled: Points
+
+    @classmethod
+    def of(cls, x: np.ndarray) -> "_Cloud":
+        return cls(*(sketch(x, x[:SAMPLED_ROWS], scaled, DIMENSIONS) for scaled in (True, False)))
 
 
 def find_made_up(rows: Rows, identical: Codes) -> MadeUp | None:
@@ -50,12 +64,12 @@ def find_made_up(rows: Rows, identical: Codes) -> MadeUp | None:
     def values(members: np.ndarray) -> np.ndarray:
         return rows.x[members] if fractional.all() else rows.x[np.ix_(members, fractional)]
 
-    points = [sketch(values(members), values(members[:SAMPLED_ROWS])) for members in classes]
-    shares = [_lie_between(own, 1e-5, _TESTED_ROWS).mean() for own in points]
+    clouds, everyone = [_Cloud.of(values(members)) for members in classes], [np.arange(len(own)) for own in classes]
+    shares = [_lie_between(c, own[:_TESTED_ROWS], own, 1e-5).mean() for c, own in zip(clouds, everyone, strict=True)]
     # Nobody oversamples the largest class, so it shows how honest rows of this table behave.
-    largest_clean = max((len(own) for own, share in zip(points, shares, strict=True) if share < 0.05), default=0)
+    largest_clean = max((len(own) for own, share in zip(classes, shares, strict=True) if share < 0.05), default=0)
     made = np.zeros(len(distinct), bool)
-    for members, own, share in zip(classes, points, shares, strict=True):
+    for members, own, share in zip(classes, clouds, shares, strict=True):
         if share >= 0.15 and 0.8 * len(members) <= largest_clean:
             made[identical[members[_proven(values(members).astype(np.float64), own)]]] = True
     if not made.any():
@@ -70,25 +84,22 @@ def find_made_up(rows: Rows, identical: Codes) -> MadeUp | None:
     return MadeUp(made, Guess("made_up", suspected, evidence, action, to_turn_off("made_up", "If they are real"), True))
 
 
-def _proven(x: Num[np.ndarray, "rows columns"], points: Points) -> Int[np.ndarray, " made"]:
+def _proven(x: Num[np.ndarray, "rows columns"], cloud: _Cloud) -> Int[np.ndarray, " made"]:
     """The rows of one class that only interpolation explains."""
     # A row's two ends may be crowded out of its neighbours by other made rows, until those are gone.
     real = np.arange(len(x))
-    while len(real) > 2 and (between := _lie_between(points[real], 1e-4)).any():
+    while len(real) > 2 and (between := _lie_between(cloud, real, real, 1e-4)).any():
         real = real[~between]
     suspects = np.delete(np.arange(len(x)), real)
     if len(real) < 5 or len(suspects) < 10:
         return suspects[:0]
 
-    # SMOTE picks neighbours on the columns as they were given to it, which may or may not have been scaled.
     in_digits = x / _last_digits(x)
-    one, other = (_closest_segments(in_digits, view, suspects, real) for view in (points, sketch(x, x, scaled=False)))
-    better = one.miss <= other.miss
-    segments = _Segments(*(np.where(better, a.T, b.T).T for a, b in zip(one, other, strict=True)))
+    segments = _closest_segments(in_digits, cloud, suspects, real)
     on_line = segments.miss <= 1
     count, near_misses = on_line.sum(), np.count_nonzero(segments.miss <= 3) - on_line.sum()
-    # Rows that merely lie near a line or a curve miss it by all sorts of amounts.
-    if count < max(10, len(suspects) / 2, 4 * near_misses):
+    # Rows that merely follow a line or a curve miss it by all sorts of amounts, and their neighbours follow it too.
+    if count < max(10, len(suspects) / 2, 4 * near_misses) or np.median(segments.clearance[on_line]) < 3:
         return suspects[:0]
 
     ends, along, length = segments.ends[on_line], segments.along[on_line], segments.length[on_line]
@@ -113,37 +124,47 @@ def _last_digits(x: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, " co
     return 10 ** (np.where(x == 0, -300, powers).max(axis=0) + 1 - digits)
 
 
-def _closest_segments(in_digits: np.ndarray, points: Points, asked: np.ndarray, real: np.ndarray) -> _Segments:
-    ends = real[_most_opposite(points[asked], points[real], skip=0)[0]]
-    arrow, offset = in_digits[ends[:, 1]] - in_digits[ends[:, 0]], in_digits[asked] - in_digits[ends[:, 0]]
+def _closest_segments(in_digits: np.ndarray, cloud: _Cloud, asked: np.ndarray, real: np.ndarray) -> _Segments:
+    ends, _, nearest = _most_opposite(cloud, asked, real)
+    start = in_digits[ends[:, 0]]
+    arrow = in_digits[ends[:, 1]] - start
     squares = np.maximum(np.square(arrow).sum(axis=1), 1e-300)
-    along = ((arrow * offset).sum(axis=1) / squares).clip(0, 1)
     # Rounding a row and its two ends moves it by a variance of at most 1/6 of a digit² in each column.
     allowance = (np.sqrt(in_digits.shape[1] - 1) + 2) / np.sqrt(6)
-    miss = np.linalg.norm(offset - along[:, None] * arrow, axis=1)
-    return _Segments(ends, along, miss / allowance, np.sqrt(squares) / allowance)
+
+    def against_the_line(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        offset = in_digits[rows] - start
+        along = (arrow * offset).sum(axis=1) / squares
+        return along, np.linalg.norm(offset - along[:, None] * arrow, axis=1) / allowance
+
+    along, miss = against_the_line(asked)
+    clearance = np.median([against_the_line(rows)[1] for rows in nearest.T], axis=0)
+    return _Segments(
+        ends, along, np.where((along > 0) & (along < 1), miss, np.inf), np.sqrt(squares) / allowance, clearance
+    )
 
 
-def _lie_between(points: Points, chance: float, most: int | None = None) -> Bool[np.ndarray, " tested"]:
-    """Whether each point (or each of the first few) has two neighbours in opposite directions.
+def _lie_between(cloud: _Cloud, asked: np.ndarray, among: np.ndarray, chance: float) -> Bool[np.ndarray, " asked"]:
+    """Whether each row has two neighbours in opposite directions.
 
     Rounding bends the line a little. The angle allowed is one that two neighbours meet with about this `chance`.
     """
-    angle = min(0.15, chance ** (1 / (points.shape[1] - 1)))
-    return _most_opposite(points[:most], points, skip=1)[1] < -np.cos(angle)
+    angle = min(0.15, chance ** (1 / (cloud.scaled.shape[1] - 1)))
+    return _most_opposite(cloud, asked, among)[1] < -np.cos(angle)
 
 
-def _most_opposite(queries: Points, points: Points, skip: int) -> tuple[Int[np.ndarray, "queries 2"], np.ndarray]:
-    """The two neighbours that are most nearly opposite, and the cosine between them. `skip` passes over the nearest."""
+def _most_opposite(cloud: _Cloud, asked: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each row: the two neighbours that are most nearly opposite, the cosine between them, and the five nearest."""
     from scipy.spatial import KDTree
 
-    found = KDTree(points).query(queries, min(NEIGHBOURS + skip, len(points)), workers=-1)[1][:, skip:]
+    count = min(NEIGHBOURS + 1, len(among))
+    found = among[np.hstack([KDTree(view[among]).query(view[asked], count, workers=-1)[1] for view in cloud])]
     pairs, lowest = [], []
-    for block in np.array_split(np.arange(len(queries)), 1 + len(queries) // 1_000):
-        arrows = points[found[block]] - queries[block, None]
+    for block in np.array_split(np.arange(len(asked)), 1 + len(asked) // 500):
+        arrows = cloud.scaled[found[block]] - cloud.scaled[asked[block], None]
         arrows /= np.maximum(np.linalg.norm(arrows, axis=2, keepdims=True), 1e-300)
         cosines = (arrows @ arrows.transpose(0, 2, 1)).reshape(len(block), -1)
         places = np.column_stack(np.divmod(cosines.argmin(axis=1), found.shape[1]))
         pairs.append(np.take_along_axis(found[block], places, axis=1))
         lowest.append(cosines.min(axis=1))
-    return np.concatenate(pairs), np.concatenate(lowest)
+    return np.concatenate(pairs), np.concatenate(lowest), found[:, :5]

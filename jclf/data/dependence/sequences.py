@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from jclf.data.dependence.consequence import SAMPLED_ROWS, Points, nearest_rows, split_or_whole
 from jclf.data.dependence.guess import Codes, Guess, Rows, to_turn_off
+from jclf.data.dependence.sets import first_rows, scrambled
 from jclf.data.dependence.sorting import FEW_VALUES, unexplained_by_sorting
 
 BLOCKS = 10
@@ -56,16 +57,18 @@ class Sequence(NamedTuple):
     guess: Guess
 
 
-def find_sequence(rows: Rows, distinct: Int[np.ndarray, " some"]) -> Sequence | None:
+def find_sequence(rows: Rows, identical: Codes) -> Sequence | None:
     """The order, among that of the file and those of its dates and serial numbers, in which rows depend most.
 
-    Only the `distinct` rows are evidence, since any sorting brings identical ones together.
+    Only distinct rows are evidence, since any sorting brings identical ones together.
     """
+    distinct, mixed = np.sort(first_rows(identical)), scrambled(identical, rows.y)
+    mixed = mixed[np.isin(mixed, distinct)]
     if len(distinct) < 30 or not (columns := _measured_columns(rows)):
         return None
     ranks, found = _ranks(rows.x[:, columns]), []
     for name, moments in [*rows.timelines.items(), (None, np.arange(len(rows)))]:
-        in_order = distinct[np.argsort(moments[distinct], kind="stable")]
+        in_order = mixed[np.argsort(moments[mixed], kind="stable")]
         if (ratio := _likeness(rows, in_order, columns, ranks[in_order], name)) is not None:
             found.append((ratio, name, moments))
     if not found:
@@ -73,7 +76,6 @@ def find_sequence(rows: Rows, distinct: Int[np.ndarray, " some"]) -> Sequence | 
     ratio, name, moments = min(found, key=lambda entry: entry[0])
     order = Order(_sequences(np.argsort(moments, kind="stable"), rows.y), columns, ranks, moments)
 
-    mixed = np.random.default_rng(0).permutation(distinct)
     readings = split_or_whole((ranks * order.stretch)[mixed], rows.y[mixed], order.blocks(BLOCKS)[0][mixed])
     # Ten blocks are too few to judge the noise by, and wrongly shuffling is the worse mistake.
     matters = readings._replace(sets=np.arange(len(readings.sets))).differ(sureness=1)

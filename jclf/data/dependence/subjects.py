@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jclf.data.dependence.consequence import points_of, split_or_whole
+from jclf.data.dependence.consequence import Readings, points_of, split_or_whole
 from jclf.data.dependence.guess import Codes, Guess, Rows, to_turn_off
-from jclf.data.dependence.sets import can_be_folded, scrambled, share_of_odd_pairs
+from jclf.data.dependence.sets import can_be_folded, scrambled
 from jclf.data.names import named_as_id, named_as_subject
 
 
@@ -62,6 +62,10 @@ def possible_subjects(rows: Rows) -> Iterator[Guess]:
 
 
 def one_column_mistakes(values: np.ndarray, y: Codes) -> int:
+    return int(np.count_nonzero(_class_of_the_others(values, y) != y))
+
+
+def _class_of_the_others(values: np.ndarray, y: Codes) -> Codes:
     """Guess each row's class from the other rows with its value or, if there are none, from the next value."""
     _, codes = np.unique(values, return_inverse=True)
     counts = np.zeros((codes.max() + 1, y.max() + 1), np.int32)
@@ -70,7 +74,7 @@ def one_column_mistakes(values: np.ndarray, y: Codes) -> int:
     others[np.arange(len(y)), y] -= 1
     alone = ~others.any(axis=1)
     others[alone] = counts[np.abs(codes[alone] - 1) % len(counts)]
-    return int(np.count_nonzero(others.argmax(axis=1) != y))
+    return others.argmax(axis=1)
 
 
 def _described(name: str, values: int, rows: int) -> tuple[str, str]:
@@ -81,13 +85,12 @@ def _described(name: str, values: int, rows: int) -> tuple[str, str]:
 
 
 def _give_away(rows: Rows, identical: Codes, codes: Codes) -> bool:
-    """Whether the rows of a set share their labels far more than shuffled rows do, or help to predict each other."""
-    order, generator = scrambled(identical, rows.y), np.random.default_rng(0)
+    """Whether a model would gain from the other rows of a set: by learning its class, or by their being near."""
+    order = scrambled(identical, rows.y)
     y, codes = rows.y[order], pd.factorize(codes[order])[0]
-    own, shuffled = (
-        share_of_odd_pairs(codes, y),
-        [share_of_odd_pairs(codes, generator.permutation(y)) for _ in range(20)],
-    )
-    if own < min(0.75 * np.mean(shuffled), np.mean(shuffled) - 4 * np.std(shuffled)):
+    commonest = np.bincount(y).argmax()
+    by_set = np.where(np.bincount(codes)[codes] > 1, _class_of_the_others(codes, y), commonest)
+    readings = Readings(by_set != y, commonest != y, codes)
+    if readings.ignored.mean() < readings.heeded.mean() and readings.differ(sureness=2):
         return True
-    return split_or_whole(points_of(rows, order), y, codes).differ(sureness=3)
+    return split_or_whole(points_of(rows, order), y, codes).differ(sureness=2)

@@ -66,11 +66,13 @@ def find_units(every_row: Rows, counted: Indices, off: Collection[str]) -> Units
 
     copies = None if "copies" in off else find_copies(rows, identical)
     originals, order = np.arange(len(rows)) if copies is None else np.sort(first_rows(copies.codes)), None
-    if groups is None and "sequence" not in off:
-        distinct = np.sort(first_rows(identical[originals]))
-        if sequence := find_sequence(rows.take(originals), distinct):
-            guesses.append(sequence.guess)
-            order = sequence.order
+    if (
+        groups is None
+        and "sequence" not in off
+        and (sequence := find_sequence(rows.take(originals), identical[originals]))
+    ):
+        guesses.append(sequence.guess)
+        order = sequence.order
     # In a sequence, near-copies are neighbours, and blocks hold them.
     if order is None and "near_copies" not in off:
         copies = find_near_copies(rows, identical, copies and copies.codes) or copies

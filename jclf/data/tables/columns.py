@@ -149,6 +149,8 @@ def _implausible(numbers: Numbers, mark: str, reading: Reading) -> Bool[np.ndarr
     either_way = numbers.either_way
     chosen, other = np.abs(numbers.under(mark)), np.abs(numbers.under("." if mark == "," else ","))
     as_fraction = either_way & (chosen < other)
+    if numbers.proven and np.array_equal(as_fraction, either_way):
+        return np.zeros_like(either_way)
     sure = chosen[numbers.known & ~either_way & (chosen > 0)]
     if reading.low is not None and reading.high is not None:
         sure = np.append(sure, np.abs([reading.low, reading.high, np.clip(0, reading.low, reading.high)]))

@@ -102,7 +102,9 @@ def read_features(table: Table, names: Sequence[str], overrides: Overrides, y: I
 
     for column, values, (evidence, plain), flag in serials:  # Last, as each is weighed against the other columns.
         features.guesses.append(settle_serial(column.name, evidence, plain, values, features.values, y, flag))
-        features.left_out[column.name], features.timelines[column.name] = as_ids(column), values
+        features.left_out[column.name] = ids = as_ids(column)
+        if len(ids.categories) > 0.9 * len(ids):  # An id that repeats names subjects, and says nothing of their order.
+            features.timelines[column.name] = values
         _note_left_out(features, column.name, evidence, flag)
     _note_order_and_subjects(features, table, overrides)
     return features
