@@ -1,6 +1,7 @@
-"""Can the headline be trusted? Sweep many simulated data sets whose true error is known."""
+"""Can the headline and the guesses be trusted? Try them on many tables whose truth is known."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,14 +12,17 @@ from scipy.signal import lfilter
 from sklearn.metrics import roc_auc_score
 
 import jclf
-from experiments import common
+from experiments import common, guesses
 from experiments.claims import write_claims
 from experiments.common import Out, Quick, TablesOnly
 from jclf.cli.process import clean_exits, note
+from jclf.readers.builtin.downloads import data_dir
+from jclf.selection.defaults import default_seeds
 
 NEIGHBOURS = jclf.grid(jclf.KNN, k=range(1, 31), weights=["uniform", "distance"])
 MIXED = [*NEIGHBOURS[::3], *jclf.grid(jclf.Logistic, l2=[1, 100]), *jclf.grid(jclf.MLP, hidden=[2, 5], epochs=50)]
 FRESH_ROWS = 20_000
+FEWEST_REAL_ROWS, SAMPLES = 1_400, 12
 Generator = np.random.Generator
 Draw = Callable[[Generator, int], jclf.Dataset]
 
@@ -103,7 +107,27 @@ def estimate_and_truth(scenario: Scenario, data: jclf.Dataset, generator: Genera
     return results.best.model, truth, *estimate, uncorrected
 
 
+def on_real_tables(folder: Path, quick: bool) -> Iterator[dict]:
+    """The default sweep on a sample of each table, against its refitted winner on all the other rows."""
+    tables = {name: frame for name, frame in guesses.real_tables(data_dir()).items() if len(frame) >= FEWEST_REAL_ROWS}
+    for number, (name, frame) in enumerate(list(tables.items())[: 1 if quick else None]):
+        note(name)
+        data = jclf.Dataset(frame, "y")
+        for repeat in range(1 if quick else SAMPLES):
+            rows = np.random.default_rng([number, repeat]).permutation(len(data))
+            size = (150, 400)[repeat % 2]
+            sample, others = data.subset(rows[:size]), data.subset(rows[size:])
+            store = folder / "store" / f"{name}-{repeat}"
+            results = jclf.sweep(sample, seeds=default_seeds(sample), out=store, score_train=False, progress=False)
+            with warnings.catch_warnings(action="ignore"):  # A sample lacks some of the categories.
+                truth = np.mean(results.refit().predict(others) != others.classes[others.y])
+            estimate = dict(zip(("headline", "low", "high"), results.best.score, strict=True))
+            yield {"table": name, "rows": size, "truth": truth, **estimate, "uncorrected": results.best.uncorrected}
+
+
 def train(folder: Path, quick: bool) -> None:
+    common.save_records(folder, guesses=[guesses.judge_guesses(data_dir(), quick)])
+    common.save_records(folder, samples=[pd.DataFrame(on_real_tables(folder, quick))])
     rows = []
     for number, (name, scenario) in enumerate(SCENARIOS.items()):
         note(name)
@@ -115,9 +139,9 @@ def train(folder: Path, quick: bool) -> None:
     common.save_records(folder, sweeps=[pd.DataFrame(rows, columns=columns)])
 
 
-def tabulate(folder: Path) -> None:
-    sweeps = common.read_records(folder, "sweeps")
-    sweeps = sweeps.assign(covered=sweeps.truth.between(sweeps.low, sweeps.high), width=sweeps.high - sweeps.low)
+def calibration_table(records: pd.DataFrame, by: str) -> pd.DataFrame:
+    covered, width = records.truth.between(records.low, records.high), records.high - records.low
+    groups = records.assign(covered=covered, width=width).groupby(by, sort=False)
     names = {
         "truth": "truth",
         "headline": "headline",
@@ -125,16 +149,34 @@ def tabulate(folder: Path) -> None:
         "covered": "coverage",
         "width": "interval width",
     }
-    by_scenario = sweeps.groupby("scenario", sort=False)
-    table = by_scenario[list(names)].mean().rename(columns=names).assign(**{"data sets": by_scenario.size()})
-    preface = (
-        "Written by `python -m experiments.calibration`. Each simulated data set gets a 5-fold sweep: 60 KNN "
-        "candidates for the plain noise and the subjects, the default grid where it is named, and otherwise 24 of "
-        "three kinds. Figures are errors unless another is named. The truth is 0.5 "
-        f"on noise, and otherwise that of the refitted winner on {FRESH_ROWS:,} fresh rows. Coverage is how often the "
-        "95% interval holds it."
-    )
-    common.save_tables(folder, "Calibration of the headline", preface, {"Means over the data sets": table})
+    return groups[list(names)].mean().rename(columns=names).assign(**{"data sets": groups.size()})
+
+
+def tabulate(folder: Path) -> None:
+    sweeps, samples, judged = (common.read_records(folder, name) for name in ("sweeps", "samples", "guesses"))
+    by_size = pd.concat([samples.assign(sample=samples.rows.map("{} rows".format)), samples.assign(sample="all")])
+    preface = f"""Written by `python -m experiments.calibration`.
+
+**The headline.** Each simulated data set gets a 5-fold sweep: 60 KNN candidates for the plain noise and the subjects, \
+the default grid where it is named, and otherwise 24 of three kinds. Figures are errors unless another is named. The \
+truth is 0.5 on noise, and otherwise that of the refitted winner on {FRESH_ROWS:,} fresh rows. Coverage is how often \
+the 95% interval holds it. The {samples.table.nunique()} real tables with at least {FEWEST_REAL_ROWS:,} rows give \
+samples for the default sweep, and there the truth is the refitted winner's error on all their other rows.
+
+**The guesses.** The honest tables are samples of {judged[judged.family == "real"].table.nunique()} real ones, of 150 \
+to 6,000 rows, and the simulated families of `experiments/simulated_tables.py`. Each comes as drawn, or sorted by one \
+column, by two, by its class, or by its class and a column. A guess acts when it leaves out rows or a column that is \
+not named as an id, stops to ask, or changes the folds with a finding. It is only a note when a quick model shows that \
+the answer hardly changes. Noted copies still share a fold, and many real tables do hold a few repeated records. The \
+240 of the red wines were taken out first. The near-copies of `phoneme`, which differ in a last digit, were not, and \
+count as wrong. A serial number counts as caught if it is left out or asked about. The rules were developed on these \
+families and tables."""
+    tables = {
+        "The headline on simulated data": calibration_table(sweeps, "scenario"),
+        "The headline on samples of real tables": calibration_table(by_size, "sample"),
+        **guesses.guess_tables(judged),
+    }
+    common.save_tables(folder, "Calibration of the headline and the guesses", preface, tables)
     write_claims(folder.parent)
 
 

@@ -212,7 +212,7 @@ STUDIES = {
 }
 OTHERS = {
     "tables": "The default winner against scikit-learn",
-    "calibration": "Calibration of the headline error",
+    "calibration": "Calibration of the headline and the guesses",
     "benchmarks": "Speed and memory against peers",
 }
 

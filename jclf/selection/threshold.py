@@ -12,6 +12,8 @@ from jclf.selection.bootstrap import Estimate
 from jclf.selection.scoreboard import Scoreboard
 
 RESAMPLES = 400
+REFIT_WIDENING = 1.1
+"""The threshold is set on the folds' models and used with the refitted one, whose scores lie a little differently."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,10 +89,12 @@ def operating_point(
     values, samples = _rates(overall if recall is None else np.sum(counts, axis=0)), _rates(np.transpose(counts))
     # Whichever candidate wins, its threshold is set for this sensitivity. Only the luck of the positives is in doubt.
     as_drawn = _rates(np.transpose([_counts(is_positive, flagged, drawn[units]) for drawn in times]))
-    samples[0] = (values[0] + as_drawn[0] - _rates(overall)[0]).clip(0, 1)
+    widening, wholes = 1 if recall is None else REFIT_WIDENING, _parts(overall)[1]
+    samples[0] = (values[0] + widening * (as_drawn[0] - _rates(overall)[0])).clip(0, 1)
+    wholes[0] /= widening**2
     estimates = (
         bootstrap.at_least_binomial(bootstrap.from_samples(value, own), max(1, rows))
-        for value, own, rows in zip(values, samples, _parts(overall)[1], strict=True)
+        for value, own, rows in zip(values, samples, wholes, strict=True)
     )
     return OperatingPoint(board.scored.classes.tolist()[board.positive or 0], threshold, *estimates)
 

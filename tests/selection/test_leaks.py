@@ -8,6 +8,8 @@ from sklearn.model_selection import KFold
 from sklearn.neighbors import NearestNeighbors
 
 import jclf
+from experiments.guesses import outcome
+from experiments.simulated_tables import FAULTS, matched_pairs, smote
 from jclf.models.examples import Examples
 
 MEMORISERS = jclf.grid(jclf.KNN, k=[1, 5])
@@ -193,3 +195,59 @@ def test_public_tables_with_shuffled_rows_raise_no_false_alarm(real_data):
     assert len(tables) == 20
     assert not {"ordered_rows", "synthetic_rows", "target_leak"} & set(kinds)
     assert kinds.count("duplicates") <= 5
+
+
+@pytest.mark.parametrize(("kind", "draw"), [(kind, draw) for kind, draws in FAULTS.items() for draw in draws])
+def test_each_simulated_fault_is_caught_and_its_guess_can_be_turned_off(kind, draw):
+    frames = [draw(np.random.default_rng([9, seed])) for seed in range(8)]
+    assert sum(outcome(frame)[kind] == "acted" for frame in frames) >= 7
+    for frame in frames if kind != "serial" else []:
+        assert kind not in [guess.kind for guess in jclf.load(frame, no_guess=[kind]).guesses]
+        assert len(set(jclf.load(frame, independent_rows=True).units.codes)) == len(frame)
+
+
+def test_an_unknown_guess_is_refused(iris):
+    with pytest.raises(jclf.InputError, match=r"no guess 'twins'.*near_copies"):
+        iris.replace(no_guess="twins")
+
+
+def test_near_twins_with_opposite_labels_are_no_worse_than_chance(rng):
+    best = jclf.sweep(jclf.load(matched_pairs(rng).sample(frac=1, random_state=0)), MEMORISERS).best
+    assert best.interval[0] < 0.5 < best.interval[1]
+
+
+@pytest.mark.parametrize("way", ["files", "frames", "data sets", "index"])
+@pytest.mark.parametrize("name", [lambda n: f"P{n:03}", lambda n: n + 500])
+def test_a_subject_id_holds_for_the_test_set_as_groups_do(rng, tmp_path, way, name):
+    table, who = subjects(rng)
+    table.insert(0, "patient_id", [name(n) for n in who])
+    held_out = (who >= 60) | ((who >= 50) & (np.arange(320) % 2 == 0))
+    train, test = (table[part].sample(frac=1, random_state=0) for part in (~held_out, held_out))
+    train.to_csv(tmp_path / "train.csv", index=False)
+    test.to_csv(tmp_path / "test.csv", index=False)
+    data = {
+        "files": lambda: jclf.load(tmp_path / "train.csv", test=tmp_path / "test.csv"),
+        "frames": lambda: jclf.Dataset(train, "y", test=(test, "y")),
+        "data sets": lambda: jclf.load(train, test=jclf.load(test)),
+        "index": lambda: jclf.load(train.set_index("patient_id"), test=test.set_index("patient_id")),
+    }[way]()
+    guessed, named = (jclf.sweep(d, MEMORISERS) for d in (data, jclf.load(train, groups="patient_id", test=test)))
+    assert dict(guessed.findings)["test_overlap"].startswith("20 of the 100 test rows")
+    assert (guessed.best.rows, guessed.best.error) == (80, pytest.approx(named.best.error))
+
+
+def test_made_up_rows_are_left_out_of_a_test_set_too(rng):
+    frame = smote(rng)
+    train, test = frame.iloc[len(frame) // 4 :], frame.iloc[: len(frame) // 4]
+    results = jclf.sweep(jclf.load(train, test=test), MEMORISERS)
+    real = np.count_nonzero(test.index >= 0)
+    assert real - 2 <= results.best.rows <= real + (len(test) - real) / 5
+    assert "test_made_up" in dict(results.findings)
+
+
+def test_a_test_set_from_between_the_rows_of_a_series_is_named_and_a_later_one_is_not(real_data):
+    week, next_week = (real_data(f"occupancy/{name}.txt") for name in ("datatraining", "datatest2"))
+    table = pd.read_csv(week)
+    between = table.sample(frac=0.25, random_state=0)
+    assert "test_in_sequence" in study(jclf.load(table.drop(between.index), test=between))[1]
+    assert "test_in_sequence" not in study(jclf.load(week, test=next_week))[1]

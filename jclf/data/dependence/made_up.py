@@ -15,7 +15,6 @@ from jclf.data.dependence.sets import first_rows, scrambled
 from jclf.data.wording import some_rows
 
 NEIGHBOURS = 25
-DIMENSIONS = 48
 _TESTED_ROWS = 100
 _MOST_CLASSES = 50
 
@@ -47,7 +46,8 @@ class _Cloud(NamedTuple):
 
     @classmethod
     def of(cls, x: np.ndarray) -> "_Cloud":
-        return cls(*(sketch(x, x[:SAMPLED_ROWS], scaled, DIMENSIONS) for scaled in (True, False)))
+        dimensions = 48 if len(x) <= 3_000 else 12  # More keep neighbours truer, but make their search slow.
+        return cls(*(sketch(x, x[:SAMPLED_ROWS], scaled, dimensions) for scaled in (True, False)))
 
 
 def find_made_up(rows: Rows, identical: Codes) -> MadeUp | None:
@@ -104,8 +104,8 @@ def _proven(x: Num[np.ndarray, "rows columns"], cloud: _Cloud) -> Int[np.ndarray
 
     ends, along, length = segments.ends[on_line], segments.along[on_line], segments.length[on_line]
     edges, corners = len(np.unique(np.sort(ends, axis=1), axis=0)), len(np.unique(ends))
-    # SMOTE spreads its rows over a web, and so fills no segment before it has branched. A few rays or a path do not.
-    is_a_web = edges > 1.2 * corners or count < 1.6 * edges
+    # SMOTE spreads its rows over a web, and so fills no segment before it has branched. Rays and paths do not.
+    is_a_web = edges > 1.2 * corners or (count < 1.6 * edges and corners < 1.85 * edges)
     # It stops anywhere along a segment, and moves in every column. A grid, or a column stuck at its floor, does not.
     at_simple_fractions = np.abs(12 * along - np.round(12 * along)) < np.minimum(12 / length, 0.1)
     moving_columns = (np.abs(np.subtract(*in_digits[ends.T])) > 1).sum(axis=1)
