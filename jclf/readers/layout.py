@@ -103,7 +103,7 @@ def _numeric_columns(sheet: Sheet, rows: Lines) -> Bool[np.ndarray, " columns"]:
 def _count_descriptions(sheet: Sheet, rows: Lines, new_rows: bool) -> int:
     """The rows under a header that give its units or its survey's questions. Qualtrics ends them with one of JSON."""
     for position, row in enumerate(rows[:2]):
-        if all(cell.startswith('{"ImportId"') for cell in filter(None, sheet.row(row))):
+        if any(cell.startswith('{"ImportId"') for cell in sheet.row(row)):
             return position + 1
     if len(rows) < 5 or (words := _kinds(cells := sheet.row(rows[0]))[1]).sum() < 2:
         return 0

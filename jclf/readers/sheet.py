@@ -259,6 +259,8 @@ def _assemble(rows: NumberedRows, source: str, separator: str | None, notes: tup
     del batches
 
     texts, lengths = pc.utf8_trim_whitespace(lists.values), np.diff(lists.offsets.to_numpy())[:-1]
+    if pc.any(pc.starts_with(texts, "'")).as_py():  # A spreadsheet keeps single quotes, and puts its own around them.
+        texts = pc.replace_substring_regex(texts, r"^'([^']*)'$", r"\1")
     filled = np.zeros((len(lines), width), dtype=bool)
     filled[np.arange(width) < lengths[:, None]] = pc.binary_length(texts).to_numpy()[:-1] > 0
     if not filled.any():

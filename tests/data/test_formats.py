@@ -169,7 +169,12 @@ def test_a_first_row_of_data_with_words_in_it_is_not_skipped(tmp_path, first):
 
 @pytest.mark.parametrize(
     ("cells", "classes"),
-    [(["'ill'", "'well, or so'"], ["ill", "well, or so"]), (["'80s", "'90s"], None), (["'t Hooft", "Jones'"], None)],
+    [
+        (["'ill'", "'well, or so'"], ["ill", "well, or so"]),
+        (["\"'a'\"", "\"'b'\""], ["a", "b"]),
+        (["'80s", "'90s"], None),
+        (["'t Hooft", "Jones'"], None),
+    ],
 )
 def test_single_quotes_are_quotes_unless_they_are_apostrophes(tmp_path, cells, classes):
     (tmp_path / "t.csv").write_text("a,cls\n" + "".join(f"{n}.5,{cells[n % 2]}\n" for n in range(10)))
