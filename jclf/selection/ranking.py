@@ -60,7 +60,7 @@ def _parts(folds: Folds, is_positive: Flags) -> list[Int[np.ndarray, " some"]]:
     """The sets of rows whose scores can be compared."""
     parts = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
     odds = [is_positive[rows].sum() / max(1, np.count_nonzero(~is_positive[rows])) for rows in parts]
-    stratified = max(odds) < 1.2 * min(odds)
+    stratified = max(odds) < 1.25 * min(odds)
     return [np.arange(len(folds))] if stratified or not can_rank_within(folds, is_positive) else parts
 
 
