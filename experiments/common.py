@@ -14,7 +14,7 @@ import typer
 from matplotlib.figure import Figure
 
 import jclf
-from jclf.core.layers import initial_layers
+from jclf.core.layers import as_layers, initial_layers
 from jclf.report import plot_images, plot_validation_curve, to_csv, to_latex, to_markdown
 from jclf.report.text import latex_text
 
@@ -169,7 +169,7 @@ def draw_errors(results: jclf.Results, title: str, ax: Any) -> None:
 
 def draw_weights(data: jclf.Dataset, candidate: jclf.MLP, axes: Any) -> None:
     """The first layer as trained, and what training added to the random start, which otherwise hides it."""
-    kernel = jclf.fit(data, candidate).params["kernel0"]
+    kernel = as_layers(jclf.fit(data, candidate).flax()[1])[0].kernel
     start = initial_layers(jax.random.key(0), (*kernel.shape, 1), candidate.init_range)[0].kernel
     for ax, weights, title in zip(
         axes, (kernel, kernel - start), ("First-layer weights", "Their change in training"), strict=True

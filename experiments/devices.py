@@ -96,7 +96,7 @@ def at_full_length(data: jclf.Dataset, minutes: float) -> tuple[str, dict[str, p
         return time.perf_counter() - began
 
     _, short, long = map(seconds, (50, 50, 200))  # The first call compiles.
-    needed = len(readings) * max(long - short, long / 10) / 150 * PAPER.length / 60
+    needed = len(readings) * max(long - short, long / 10) / 150 * (PAPER.epochs or 0) / 60
     sentence = (
         f"The paper's 100,000 full-batch steps, on the summed and on the mean error, take about {needed:.0f} minutes"
     )

@@ -29,7 +29,7 @@ class Reading(NamedTuple):
 # The literal full-batch mean takes 100,000 steps of 0.001. Fewer, longer steps of the same total length follow the
 # same path, which the run with half the step checks.
 MEAN = replace(PAPER, reduction="mean")
-QUASI_NEWTON = replace(PAPER, solver="lbfgs", epochs=200, patience=20)
+QUASI_NEWTON = replace(MEAN, solver="lbfgs", learning_rate=None, epochs=200, patience=20)
 READINGS = {
     "minibatch": Reading(
         replace(PAPER, solver="sgd", batch_size=100, epochs=167),  # 100,200 updates

@@ -63,7 +63,7 @@ def study(data: jclf.Dataset, store: Path) -> Iterator[dict[str, Any]]:
     began = time.perf_counter()
     results = jclf.sweep(data, **options)
     winner, seconds = results.best.candidate, time.perf_counter() - began
-    yield scores(OURS, results.candidates, seconds=seconds, kind=winner.kind)
+    yield scores(OURS, results.candidates, seconds=seconds, kind=results.candidate(winner).kind)
     yield from (scores(name, candidates, ingredient=True) for name, candidates in ingredients(results).items())
 
     # The peers' errors come through jclf, for the same folds and correction. Their time is scikit-learn's own.

@@ -93,7 +93,7 @@ def which_metal(metals: jclf.Dataset, quick: bool, store: Path, figures: Path | 
     values |= {
         "5-fold accuracy, plain": 1 - plain.runs.error.mean(),
         "5-fold accuracy, stratified": 1 - every_k.summary().error[repr(POSTS_KNN)],
-        "k chosen by validation": every_k.best.candidate.settings["k"],
+        "k chosen by validation": every_k.candidate().settings["k"],
         "accuracy, chosen k": 1 - every_k.best.error,
     }
     if figures:

@@ -12,6 +12,7 @@ from sklearn.datasets import load_iris
 
 import jclf
 from jclf.engine import jobs
+from jclf.training import starts
 
 settings.register_profile("jclf", derandomize=True, deadline=None, database=None)
 settings.load_profile("jclf")
@@ -75,6 +76,7 @@ def trained(monkeypatch):
 def compiled(caplog):
     """The names of the programs compiled so far in this test."""
     jax.clear_caches()
+    starts._direct_init.cache_clear()
     jax.config.update("jax_log_compiles", True)
     yield lambda: re.findall(r"Finished XLA compilation of jit\((\w+)\)", caplog.text)
     jax.config.update("jax_log_compiles", False)

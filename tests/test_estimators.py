@@ -1,9 +1,11 @@
 import warnings
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.sparse import csr_array
+from scipy.special import softmax
 from sklearn import linear_model, neighbors, neural_network
 from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -13,6 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import jclf
 from jclf import estimators
+from jclf.core.layers import initial_layers
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 PAIRS = {
@@ -178,17 +181,77 @@ def test_cosine_neighbours_are_scikit_learns():
     np.testing.assert_allclose(ours.predict_proba(x + 1), theirs.predict_proba(x + 1), atol=1e-9)
 
 
+def test_a_network_with_no_hidden_layer_is_logistic_regression(iris):
+    ours = estimators.MLPClassifier((), solver="lbfgs", alpha=1, tol=0, scale="none", random_state=0).fit(
+        iris.x, iris.y
+    )
+    theirs = linear_model.LogisticRegression(tol=1e-10, max_iter=9_999).fit(iris.x, iris.y)
+    np.testing.assert_allclose(ours.predict_proba(iris.x), theirs.predict_proba(iris.x), atol=0.01)
+
+
 @pytest.mark.parametrize(
     "settings",
     [
-        {"hidden_layer_sizes": (), "solver": "lbfgs"},
-        {"solver": "sgd", "learning_rate": "adaptive", "learning_rate_init": 0.2},
-        {"solver": "sgd", "learning_rate": "invscaling", "learning_rate_init": 0.2, "nesterovs_momentum": False},
-        {"beta_1": 0.5},
+        {"solver": "sgd", "learning_rate": "invscaling", "power_t": 0.2},
+        {"solver": "sgd", "nesterovs_momentum": False},
+        {"solver": "adam", "beta_1": 0.5, "beta_2": 0.9},
     ],
 )
-def test_the_networks_settings_from_tutorials(iris, settings):
-    assert estimators.MLPClassifier(random_state=0, **settings).fit(iris.x, iris.y).score(iris.x, iris.y) > 0.9
+def test_the_networks_optimisers_take_scikit_learns_steps_from_the_same_start(iris, settings):
+    x = StandardScaler().fit_transform(iris.x)
+    shared = {"hidden_layer_sizes": (4,), "activation": "tanh", "learning_rate_init": 0.1, "max_iter": 12}
+    ours = estimators.MLPClassifier(**shared, **settings, scale="none", random_state=0).fit(x, iris.y)
+    theirs = neural_network.MLPClassifier(**shared | {"max_iter": 1}, solver="lbfgs", warm_start=True).fit(x, iris.y)
+    start = initial_layers(jax.random.key(0), (4, 4, 3))
+    theirs.coefs_, theirs.intercepts_ = (
+        [np.array(part, float) for part in parts] for parts in zip(*start, strict=True)
+    )
+    theirs.loss_curve_, theirs.best_loss_, theirs._no_improvement_count, theirs.t_ = [], np.inf, 0, 0
+    theirs.set_params(**shared, **settings).fit(x, iris.y)
+    np.testing.assert_allclose(ours.loss_curve_, theirs.loss_curve_, rtol=1e-3)
+
+
+def test_an_adaptive_step_shrinks_until_a_wild_one_settles(iris):
+    settings = {"solver": "sgd", "learning_rate_init": 3.0, "momentum": 0, "batch_size": 10, "alpha": 0.5}
+    constant, adaptive = (
+        estimators.MLPClassifier(4, "tanh", learning_rate=rule, n_iter_no_change=3, random_state=0, **settings)
+        for rule in ("constant", "adaptive")
+    )
+    assert adaptive.fit(iris.x, iris.y).loss_ < 0.6 * constant.fit(iris.x, iris.y).loss_
+
+
+@pytest.mark.parametrize("name", ["LogisticRegression", "Perceptron"])
+def test_coefficients_that_are_set_or_edited_are_the_ones_that_predict(iris, name):
+    ours, theirs = (getattr(module, name)().fit(iris.x, iris.y) for module in (estimators, linear_model))
+    by_hand = getattr(estimators, name)()
+    by_hand.classes_ = theirs.classes_
+    for estimator in (ours, theirs, by_hand):
+        estimator.coef_, estimator.intercept_ = np.arange(12.0).reshape(3, 4) % 5, np.array([3.0, 0, -2])
+        estimator.coef_[0, 1] = -1
+    for estimator in (ours, by_hand):
+        np.testing.assert_allclose(estimator.decision_function(iris.x), theirs.decision_function(iris.x))
+        np.testing.assert_array_equal(estimator.predict(iris.x), theirs.predict(iris.x))
+    if name == "LogisticRegression":
+        np.testing.assert_allclose(ours.predict_proba(iris.x), theirs.predict_proba(iris.x))
+
+
+def test_a_networks_edited_weights_are_the_ones_that_predict(iris):
+    network = estimators.MLPClassifier(3, "tanh", max_iter=5).fit(iris.x, iris.y)
+    network.coefs_[0][2:] = 0
+    logits = np.tanh(iris.x @ network.coefs_[0] + network.intercepts_[0]) @ network.coefs_[1] + network.intercepts_[1]
+    np.testing.assert_allclose(network.predict_proba(iris.x), softmax(logits, axis=1), atol=1e-5)
+
+
+def test_values_that_scikit_learn_takes_mean_the_same(iris):
+    x, y = np.random.default_rng(0).normal(size=(60, 3)), np.arange(60) % 2
+    ours, theirs = (m.KNeighborsClassifier(weights=None).fit(x, y) for m in (estimators, neighbors))
+    np.testing.assert_allclose(ours.predict_proba(x + 1), theirs.predict_proba(x + 1))
+    ours, theirs = (m.LogisticRegression(tol=1e-9).fit(x, y, sample_weight=0.1) for m in (estimators, linear_model))
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
+    patient = estimators.MLPClassifier(2, tol=10, max_iter=60, n_iter_no_change=np.inf)
+    assert patient.fit(x, y).n_iter_ == 60 > patient.set_params(n_iter_no_change=5).fit(x, y).n_iter_
+    unused = {"learning_rate_init": 0.5, "momentum": 0.3, "validation_fraction": 0.4}
+    assert estimators.MLPClassifier(3, solver="lbfgs", **unused).fit(iris.x, iris.y).score(iris.x, iris.y) > 0.6
 
 
 @pytest.mark.parametrize(

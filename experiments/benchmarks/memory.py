@@ -29,8 +29,8 @@ def many_shapes() -> Call:
 
 def faces_grid() -> Call:
     """The call returns what the process held before the grid, and the estimate for the bundles that run at once."""
-    from jclf.core.devices import cores
-    from jclf.models.examples import Shape
+    from jclf.training.devices import cores
+    from jclf.training.examples import Shape
 
     data = jclf.load("faces:pose")
     shape = Shape.of(data)

@@ -87,8 +87,8 @@ def quasi_newton_nnet() -> Call:
     ):
         raise FileNotFoundError("R with nnet is not installed")
     data, folder = jclf.load("mnist"), tempfile.TemporaryDirectory()
-    start = jclf.fit(data, _quasi_newton(1)).params
-    weights = [np.vstack([start[f"bias{d}"], start[f"kernel{d}"]]).T.ravel() for d in (0, 1)]
+    start = jclf.core.layers.as_layers(jclf.fit(data, _quasi_newton(1)).flax()[1])
+    weights = [np.vstack([bias, kernel]).T.ravel() for kernel, bias in start]
     np.concatenate(weights).astype(float).tofile(Path(folder.name, "weights"))
     np.column_stack([data.x, data.y]).astype(np.uint8).tofile(Path(folder.name, "rows"))
     script = """

@@ -22,7 +22,7 @@ def _probe() -> Call:
     """The best float32 product that JAX manages here, and what "here" is."""
     import jax
 
-    from jclf.core import devices
+    from jclf.training import devices
 
     square = jax.jit(devices.full_precision(lambda a: a @ a))
     matrix = jax.numpy.ones((2048, 2048))

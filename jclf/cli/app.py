@@ -66,10 +66,11 @@ def sweep(
     ] = None,
     hidden: Annotated[Text, option("Hidden sizes, such as 3,6,10; 10x5 is two layers.", "LIST")] = None,
     activation: Annotated[Text, option("Any of logistic,arctan,gaussian,threshold,tanh,relu.", "LIST")] = None,
-    solver: Annotated[Text, option("The networks' solver: gd, sgd, adam or lbfgs.", "NAME")] = None,
-    learning_rate: Annotated[float | None, option("The networks' step size.", "X")] = None,
-    epochs: Annotated[int | None, option("The networks' most passes over the rows.", "N")] = None,
-    l2: Annotated[float | None, option("The networks' penalty. Raise it if they overfit.", "X")] = None,
+    solver: Annotated[Text, option("The mlp models' solver: gd, sgd, adam or lbfgs.", "NAME")] = None,
+    learning_rate: Annotated[float | None, option("The mlp models' step size.", "X")] = None,
+    epochs: Annotated[int | None, option("The mlp models' most passes over the rows.", "N")] = None,
+    l2: Annotated[float | None, option("The mlp models' penalty. Raise it if they overfit.", "X")] = None,
+    no_packing: Annotated[bool, typer.Option("--no-packing", help="Train each mlp model by itself, slowly.")] = False,
     k: Annotated[Text, option("Numbers of neighbours, such as 1..30 or 1,5,9.", "LIST")] = None,
     seeds: Annotated[int | None, option("Seeds per network. Default: 3, or 2 for larger data.", "N")] = None,
     folds: Annotated[int | None, option("Folds. Default: 5, or the test set if there is one.", "N")] = None,
@@ -138,6 +139,7 @@ def sweep(
 
         training = {"solver": solver, "learning_rate": learning_rate, "epochs": epochs, "l2": l2}
         training = {name: value for name, value in training.items() if value is not None}
+        training |= {"packing": False} if no_packing else {}
         command = shlex.join(["jclf", *sys.argv[1:]])
         request = Request(
             grid | {"hidden": sizes},

@@ -9,7 +9,7 @@ import pandas as pd
 from jclf.cli.process import emit, note
 from jclf.data.tables.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
 from jclf.data.wording import counted
-from jclf.models.model_file import load_model
+from jclf.fitted.model_file import load_model
 from jclf.readers.new_rows import read_queries
 from jclf.report.text import to_csv
 from jclf.selection.views import side_by_side

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 import warnings
+from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,15 +20,17 @@ from jclf.engine import hosts
 from jclf.engine.splits import make_splits
 from jclf.engine.store import Store, data_digest
 from jclf.errors import InputError
-from jclf.models.candidate import Candidate
+from jclf.fitted.model_file import MODEL_FILE
+from jclf.models.built_in import BuiltIn
 from jclf.models.mlp import MLP
-from jclf.models.model_file import MODEL_FILE
 from jclf.report.tables import TIE_RULE, in_plain_words, network_errors, ranking
 from jclf.report.text import to_csv, to_terminal
 from jclf.selection.defaults import default_candidates, default_kinds, default_seeds
 from jclf.selection.metrics import NAMES
 from jclf.selection.results import Results
 from jclf.selection.sweep import checked_aim, make_plan, sweep
+
+FLAGS = {"packing": "--no-packing"}
 
 
 class Request(NamedTuple):
@@ -50,6 +53,7 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
     if request.figures not in (None, "pdf", "svg", "png"):
         raise InputError(f"--figures takes pdf, svg or png, not {request.figures!r}.")
     candidates = _candidates(data, request)
+    reach = list(_reach_of_flags(request, candidates))
     seeds = default_seeds(data) if request.seeds is None else request.seeds
     make_plan(data, candidates, seeds, request.folds, request.metric)  # a refusal should leave no folder behind
     folder = request.out or _default_folder(data)
@@ -60,10 +64,8 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
     )
     if store:
         note(f"Read {data!r}.")
-        for sentence in data.notes:
+        for sentence in (*data.notes, *reach):
             note(sentence)
-        if unused := _unused_flags(request, candidates):
-            note(f"Ignored {', '.join(unused)}, which no model in this sweep uses.")
         if not request.grid["kinds"] and "knn" not in default_kinds(data):
             note("KNN is left out, as it would be slow on data this large. To include it, name it in --model.")
 
@@ -104,17 +106,24 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
     note(f"Wrote {folder / 'report.html'}, runs.csv, predictions.csv and {MODEL_FILE}.")
 
 
-def _candidates(data: Dataset, request: Request) -> list[Candidate]:
+def _candidates(data: Dataset, request: Request) -> list[BuiltIn]:
     train_rows = min(len(split.train) for split in make_splits(data, request.folds))
     weights = _class_weight(request.class_weight, data)
     candidates = default_candidates(data, train_rows, class_weight=weights, metric=request.metric, **request.grid)
     return [dataclasses.replace(c, **request.training) if isinstance(c, MLP) else c for c in candidates]
 
 
-def _unused_flags(request: Request, candidates: list[Candidate]) -> list[str]:
+def _reach_of_flags(request: Request, candidates: list[BuiltIn]) -> Iterator[str]:
+    """Say which models a flag reached, where it might be taken to reach others. Refuse one that reached none."""
     given, kinds = request.grid | request.training, {candidate.kind for candidate in candidates}
-    flags = {"MLP": ("hidden", "activation", *request.training), "KNN": ("k",)}
-    return [f"--{name.replace('_', '-')}" for kind in flags if kind not in kinds for name in flags[kind] if given[name]]
+    for kind, names in {"MLP": ("hidden", "activation", *request.training), "KNN": ("k",)}.items():
+        names = tuple(name for name in names if name in request.training or given[name])
+        flags = ", ".join(FLAGS.get(name, f"--{name.replace('_', '-')}") for name in names)
+        if flags and kind not in kinds:
+            raise InputError(f"{flags} would have no effect: only the models of --model {kind.lower()} take that.")
+        if flags and kind == "MLP" and (others := sorted(kinds - {kind})):
+            reached = counted(sum(candidate.kind == kind for candidate in candidates), "MLP network")
+            yield f"{flags} reached the {reached}, and not the other models ({', '.join(others)})."
 
 
 def _class_weight(text: str | None, data: Dataset) -> Any:
@@ -136,7 +145,7 @@ def _default_folder(data: Dataset) -> Path:
 
 def _as_text(results: Results) -> str:
     best, parts = results.best, []
-    if "MLP" in set(results.runs.kind):
+    if {"MLP", "AnnealedMLP"} & set(results.runs.kind):
         title = f"Networks: {NAMES[best.metric]}, mean ± sd over {counted(len(results.seeds), 'seed')}"
         parts.append(f"{title}\n{to_terminal(network_errors(results.runs, best.metric))}")
     parts += [f"{to_terminal(ranking(results, top=5))}\n{TIE_RULE}", str(best)]

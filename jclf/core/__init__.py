@@ -1,8 +1,7 @@
 """The textbook: pure functions of arrays, with no files and no label names. docs/core.md is the guide.
 
 Read in this order: `activations`, `losses`, `layers`, `training`; then `logistic` and `backprop` for the gradients
-by hand, and `distances` for neighbours. `loop` runs `training` on one of the `learners`, for many seeds, until
-`stopping` says that each has converged.
+by hand, and `distances` for neighbours.
 """
 
 import lazy_loader

@@ -1,9 +1,11 @@
 from . import activations as activations
+from . import annealing as annealing
 from . import backprop as backprop
 from . import distances as distances
 from . import layers as layers
 from . import logistic as logistic
 from . import losses as losses
+from . import perceptron as perceptron
 from . import training as training
 from .activations import Activation as Activation
 from .layers import Layers as Layers

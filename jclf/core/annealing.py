@@ -16,10 +16,7 @@ import optax
 from jaxtyping import Array, Float, PyTree
 
 from jclf.core.layers import draw
-from jclf.core.learners import Learner
 from jclf.core.losses import Labels, Logits
-from jclf.core.shuffle import coin_flips
-from jclf.core.training import TrainState
 
 CYCLE_ENDS = (1 / 15, 3 / 15, 7 / 15, 1)
 STEP_FACTORS = {"scale": 6.0, "bias": 0.1, "frequencies": 0.1, "phases": 0.1, "mixing": 0.1}
@@ -34,10 +31,15 @@ def annealing(t: Float[Array, ""]) -> Float[Array, ""]:
     return 0.5 - 0.5 * jnp.cos(2 * math.pi * jnp.log2(1 + 15 * t))
 
 
-def smoothed_cross_entropy(logits: Logits, labels: Labels, smoothing: float) -> Float[Array, " rows"]:
+@dataclass(frozen=True)
+class SmoothedCrossEntropy:
     """Cross-entropy against labels that give a share, `smoothing`, of their weight to all the classes alike."""
-    target = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[1]), smoothing)
-    return optax.softmax_cross_entropy(logits, target)
+
+    smoothing: float
+
+    def __call__(self, logits: Logits, labels: Labels) -> Float[Array, " rows"]:
+        target = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[1]), self.smoothing)
+        return optax.softmax_cross_entropy(logits, target)
 
 
 def unsmoothed(logits: Logits, smoothing: float) -> Logits:
@@ -47,7 +49,7 @@ def unsmoothed(logits: Logits, smoothing: float) -> Logits:
 
 
 def normal(sd: float) -> Callable:
-    """Like Flax's initialisers, these two are functions of a key and a shape. But they compile nothing for a shape."""
+    """Like Flax's initialisers, these two are functions of a key and a shape."""
     return lambda key, shape: sd * draw(jax.random.normal, key, shape)
 
 
@@ -101,6 +103,7 @@ class AnnealedLayers(nn.Module):
     smoothing: float = 0.0
     embedded: int = 0
     """How many of the first columns also enter through `Periodic`."""
+    coin_flips: Callable[..., Array] = jax.random.bernoulli
 
     @nn.compact
     def __call__(self, x: Float[Array, "rows features"], train: bool = False) -> Float[Array, "rows outputs"]:
@@ -110,33 +113,24 @@ class AnnealedLayers(nn.Module):
         for units in self.hidden:
             x, scale = self.activation(ScaledDense(units)(x, scale)), None
             if train and self.dropout:
-                x = jnp.where(coin_flips(self.make_rng("dropout"), self.dropout, x.shape), 0, x / (1 - self.dropout))
+                dropped = self.coin_flips(self.make_rng("dropout"), self.dropout, x.shape)
+                x = jnp.where(dropped, 0, x / (1 - self.dropout))
         logits = ScaledDense(self.outputs, constant(0))(x, scale)
         return logits if train or not self.smoothing else unsmoothed(logits, self.smoothing)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class AnnealedAdam:
-    """A `Solver`: AdamW under `annealing`, with longer steps for the input scales and shorter ones for biases."""
+def annealed_adam(learning_rate: float, weight_decay: float, steps: int) -> optax.GradientTransformation:
+    """AdamW under `annealing`, with longer steps for the input scales and shorter ones for biases."""
 
-    rate: Float[Array, ""]
-    weight_decay: Float[Array, ""]
-    steps: Float[Array, ""]
+    def by_name(updates: PyTree, _: PyTree) -> PyTree:
+        return jax.tree.map_with_path(lambda path, step: STEP_FACTORS.get(path[-1].key, 1.0) * step, updates)
 
-    def optimizer(self, learner: Learner) -> optax.GradientTransformation:
-        def by_name(updates: PyTree, _: PyTree) -> PyTree:
-            return jax.tree.map_with_path(lambda path, step: STEP_FACTORS.get(path[-1].key, 1.0) * step, updates)
+    def is_decayed(params: PyTree) -> PyTree:
+        return jax.tree.map_with_path(lambda path, _: path[-1].key != "bias", params)
 
-        def is_decayed(params: PyTree) -> PyTree:
-            return jax.tree.map_with_path(lambda path, _: path[-1].key != "bias", params)
-
-        return optax.chain(
-            optax.scale_by_adam(b1=0.9, b2=0.95),
-            optax.add_decayed_weights(self.weight_decay, is_decayed),
-            optax.stateless(by_name),
-            optax.scale_by_learning_rate(lambda step: self.rate * annealing((step + 0.5) / self.steps)),
-        )
-
-    def answer(self, state: TrainState, loss: Array) -> tuple[PyTree, Array]:
-        return state.params, loss
+    return optax.chain(
+        optax.scale_by_adam(b1=0.9, b2=0.95),
+        optax.add_decayed_weights(weight_decay, is_decayed),
+        optax.stateless(by_name),
+        optax.scale_by_learning_rate(lambda step: learning_rate * annealing((step + 0.5) / steps)),
+    )

@@ -1,10 +1,10 @@
 """The multilayer perceptron as a Flax module, and its starting weights as a function of a key."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -29,6 +29,8 @@ class Layers(nn.Module):
     outputs: int
     activation: Callable[[Array], Array]
     dropout: float = 0.0
+    init_range: float | None = None
+    inner_gain: float = 1.0
 
     @nn.compact
     def __call__(self, x: Float[Array, "rows features"], train: bool = False) -> Float[Array, "rows outputs"]:
@@ -36,6 +38,12 @@ class Layers(nn.Module):
             x = self.activation(nn.Dense(units)(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
         return nn.Dense(self.outputs)(x)
+
+    @nn.nowrap
+    def init(self, rngs: Any, x: Float[Array, "rows features"], *_: Any, **__: Any) -> PyTree:  # type: ignore[override]
+        """Start from `initial_layers`. Only as a part of another module does it start as Flax's layers do."""
+        key, sizes = rngs["params"] if isinstance(rngs, Mapping) else rngs, (x.shape[-1], *self.hidden, self.outputs)
+        return as_variables(initial_layers(key, sizes, self.init_range, self.inner_gain))
 
 
 class Layer(NamedTuple):

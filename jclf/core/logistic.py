@@ -4,14 +4,12 @@ X ends in a column of ones, so the last row of P is the intercept. P has one col
 column per class for more. Weights sum to 1: equal weights are the textbook's 1/n.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int
 
-from jclf.core.learners import Learner
 from jclf.core.losses import Batch, cross_entropy, l2_penalty, output, targets
 
 Coefficients = Float[Array, "terms outputs"]
@@ -82,26 +80,14 @@ def newton(start: Coefficients, batch: Batch, penalty: Array, steps: int) -> New
     return jax.lax.while_loop(lambda state: ~state.converged & (state.step < steps), step, first)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Preconditioned(Learner):
-    """Logistic regression for the training loop, in coordinates θ, where P = basis · θᵀ.
+def preconditioned_loss(theta: Float[Array, "outputs terms"], batch: Batch, basis: Array, penalty: Array) -> Array:
+    """`loss` in coordinates θ, where P = basis · θᵀ. With rows along the last axis, its gradient is twice as fast.
 
     A basis in which the Hessian is near the identity lets L-BFGS converge on unscaled or correlated columns.
     A vector stands for a diagonal basis; all ones give plain gradient descent on P.
     """
-
-    basis: Float[Array, "terms terms"] | Float[Array, " terms"]
-    penalty: Float[Array, ""]
-
-    def coefficients(self, theta: Float[Array, "outputs terms"]) -> Float[Array, "outputs terms"]:
-        return jnp.inner(theta, self.basis) if self.basis.ndim == 2 else theta * self.basis[None, :]
-
-    def objective(self, params: Array, model_state: PyTree, batch: Batch, key: PRNGKeyArray) -> tuple[Array, PyTree]:
-        """`loss`, transposed: with the rows along the last axis, the product for the gradient is twice as fast."""
-        p = self.coefficients(params)
-        row_losses = cross_entropy(jnp.inner(p, batch.x), batch.y, axis=0)
-        return row_losses @ batch.weights + self.penalty * l2_penalty([p[:, :-1]]), model_state
+    p = jnp.inner(theta, basis) if basis.ndim == 2 else theta * basis[None, :]
+    return cross_entropy(jnp.inner(p, batch.x), batch.y, axis=0) @ batch.weights + penalty * l2_penalty([p[:, :-1]])
 
 
 @jax.jit

@@ -1,8 +1,9 @@
-"""Training: a step is a loss, its gradient and an optimiser's update, and an epoch is a loop of steps.
+"""Training: a step is a loss, its gradient and an optimiser's update, and the rest is a loop of steps.
 
-`train` is the whole of it as a function of a key. Sweeps run the same `train_epoch`, from `loop`.
+`train` is the whole of it as a function of a key. Sweeps take the same `minibatch` and the same `train_step`.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,7 +13,6 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jclf.core.losses import Batch
-from jclf.core.shuffle import shuffled
 
 Objective = Callable[[PyTree, PyTree, Batch, PRNGKeyArray], tuple[Array, PyTree]]
 """(params, model_state, batch, key) → (loss, model_state). Networks that train side by side have a loss each."""
@@ -42,43 +42,19 @@ def train_step(
     return TrainState(optax.apply_updates(state.params, updates), model_state, optimizer_state), loss
 
 
-def train_epoch(
-    step: Callable[[TrainState, Batch, PRNGKeyArray], tuple[TrainState, Array]],
-    state: TrainState,
-    data: Batch,
-    key: PRNGKeyArray,
-    epoch: Int[Array, ""],
-    batch_size: int | None,
-    rows: int | Int[Array, ""],
-    loss_shape: tuple[int, ...] = (),
-    steps: int | None = None,
-) -> tuple[TrainState, Array, Array]:
-    """One pass over the first `rows` rows, in shuffled batches. Returns the state, the mean loss and the first loss.
+def minibatch(data: Batch, order: Int[Array, " places"], index: Array, size: int, rows: int | Array) -> Batch:
+    """Batch number `index` of the rows in this order. Places from `rows` on only fill the last batch, with weight 0.
 
-    Where `rows` is traced, `steps` may still give the number of batches, so that the loop has a fixed length.
+    So a row counts the same in any batch, and a short batch makes a shorter gradient.
     """
-    epoch_key = jax.random.fold_in(key, epoch)
-    if batch_size is None:
-        state, loss = step(state, data, epoch_key)
-        return state, loss, loss
+    picked = jax.lax.dynamic_slice_in_dim(order, index * size, size)
+    x, y, weights = (jnp.asarray(array)[picked] for array in data)
+    is_real = index * size + jnp.arange(size) < rows
+    return Batch(x, y, jnp.where(is_real, weights * rows / size, 0))
 
-    count = jnp.asarray(rows)
-    order = shuffled(key, epoch, count, length=len(data.y) + -len(data.y) % batch_size)
-    batches_in_all = count.astype(data.weights.dtype) / batch_size
 
-    def one_batch(index: Array, carry: tuple) -> tuple:
-        state, total, first = carry
-        picked = jax.lax.dynamic_slice_in_dim(order, index * batch_size, batch_size)
-        # The barrier keeps fetching the rows a plain copy, which is faster than fusing it into what follows.
-        x, y, weights = jax.lax.optimization_barrier(jax.tree.map(lambda array: jnp.asarray(array)[picked], data))
-        # The last batch is filled up with rows of weight 0.
-        weights = jnp.where(index * batch_size + jnp.arange(batch_size) < count, weights * batches_in_all, 0)
-        state, loss = step(state, Batch(x, y, weights), jax.random.fold_in(epoch_key, index))
-        return state, total + loss, jnp.where(index == 0, loss, first)
-
-    zero, batches = jnp.zeros(loss_shape, data.weights.dtype), steps or (rows + batch_size - 1) // batch_size
-    state, total, first = jax.lax.fori_loop(0, batches, one_batch, (state, zero, zero))
-    return state, total / batches_in_all, first
+def random_order(key: PRNGKeyArray, epoch: Array, rows: int) -> Int[Array, " rows"]:
+    return jax.random.permutation(jax.random.fold_in(key, epoch), rows)
 
 
 def train(
@@ -89,6 +65,7 @@ def train(
     data: Batch,
     epochs: int,
     batch_size: int | None = None,
+    shuffle: Callable[[PRNGKeyArray, Array, int], Array] = random_order,
 ) -> tuple[PyTree, Float[Array, " epochs"]]:
     """Minimise `loss(params, batch)`. Returns the parameters and the loss in each epoch. The key orders the rows.
 
@@ -105,13 +82,22 @@ def train(
     >>> bool(jax.grad(final_loss, argnums=1)(keys[0], 0.01) < 0)  # a longer step would do better
     True
     """
+    rows = len(data.y)
+    size = min(batch_size or rows, rows)
+    steps = math.ceil(rows / size)
 
-    def step(state: TrainState, batch: Batch, key: PRNGKeyArray) -> tuple[TrainState, Array]:
-        return train_step(lambda params, _, batch, key: (loss(params, batch), None), optimizer, state, batch, key)
+    def objective(params: PyTree, model_state: None, batch: Batch, key: PRNGKeyArray) -> tuple[Array, None]:
+        return loss(params, batch), None
 
     def one_epoch(state: TrainState, epoch: Array) -> tuple[TrainState, Array]:
-        state, mean_loss, _ = train_epoch(step, state, data, key, epoch, batch_size, len(data.y))
-        return state, mean_loss
+        order = jnp.resize(shuffle(key, epoch, rows), steps * size)
+
+        def one_step(state: TrainState, index: Array) -> tuple[TrainState, Array]:
+            batch = minibatch(data, order, index, size, rows) if steps > 1 else data
+            return train_step(objective, optimizer, state, batch, key)
+
+        state, losses = jax.lax.scan(one_step, state, jnp.arange(steps))
+        return state, losses.sum() * size / rows
 
     params = jax.tree.map(jnp.asarray, params)
     state, losses = jax.lax.scan(one_epoch, TrainState(params, None, optimizer.init(params)), jnp.arange(epochs))

@@ -13,7 +13,7 @@ from jaxtyping import Float, Int, Num
 
 from jclf.data.arrays import as_frame, conform_array, conform_table, read_array, with_ranges
 from jclf.data.dependence.guess import ROW_GUESSES, Guess, Rows
-from jclf.data.dependence.units import Overlap, Units, find_overlap, find_units
+from jclf.data.dependence.units import Overlap, RealRows, Units, find_overlap, find_real_rows, find_units
 from jclf.data.names import suggestion
 from jclf.data.oddities import notes_on_training_rows
 from jclf.data.queries import Queries
@@ -150,9 +150,13 @@ class Dataset:
         return (*self.column_guesses, *self.units.guesses)
 
     @cached_property
+    def real(self) -> RealRows:
+        return find_real_rows(self.as_rows(), self.counted_rows, self.guesses_off)
+
+    @cached_property
     def units(self) -> Units:
         """Which rows stay together, and which are left out."""
-        return find_units(self.as_rows(), self.counted_rows, self.guesses_off)
+        return find_units(self.as_rows(), self.real, self.guesses_off)
 
     @cached_property
     def overlap(self) -> Overlap:

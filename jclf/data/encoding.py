@@ -64,9 +64,8 @@ class Encoding:
     def from_json(cls, saved: dict[str, Any]) -> Encoding:
         names, sources, levels, medians = (tuple(saved[field]) for field in ("names", "sources", "levels", "medians"))
         medians = tuple(np.nan if median is None else median for median in medians)
-        fences, implied = (tuple(map(tuple, saved.get(field, ()))) for field in ("fences", "implied"))
-        bends, tails = (Bend(*bend) for bend in saved.get("bends", ())), (Tails(*t) for t in saved.get("tails", ()))
-        codes = tuple(map(tuple, saved.get("codes", ())))
+        fences, implied, codes = (tuple(map(tuple, saved[field])) for field in ("fences", "implied", "codes"))
+        bends, tails = (Bend(*bend) for bend in saved["bends"]), (Tails(*pair) for pair in saved["tails"])
         return cls(names, sources, levels, medians, fences, implied, tuple(bends), tuple(tails), codes)
 
 

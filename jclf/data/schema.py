@@ -77,14 +77,12 @@ class Schema:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Schema:
-        # Format 1 has no readings, and one decimal mark for all the columns.
-        shared = {"decimal": saved.get("decimal")}
         return cls(
             columns=tuple(
                 Column(
                     column["name"],
                     None if column["levels"] is None else tuple(column["levels"]),
-                    Reading(**column.get("reading", shared)),
+                    Reading(**column["reading"]),
                 )
                 for column in saved["columns"]
             ),
@@ -92,7 +90,7 @@ class Schema:
             target=saved["target"],
             source_columns=tuple(saved["source_columns"]),
             named=saved["named"],
-            text_labels=tuple(saved.get("text_labels", ())),
-            separator=saved.get("separator"),
+            text_labels=tuple(saved["text_labels"]),
+            separator=saved["separator"],
             byte_valued=saved["byte_valued"],
         )

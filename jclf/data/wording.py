@@ -1,5 +1,6 @@
 """Notes, and pieces of sentences for them and for messages."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -33,3 +34,13 @@ def some_rows(names: np.ndarray, word: str = "row") -> str:
     """ "row 4", or "rows 4, 9, 12 and 30 more"."""
     more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
     return f"{word}{'s' * (len(names) > 1)} {', '.join(map(str, names[:3]))}{more}"
+
+
+def numbered(names: Iterable[str]) -> list[str]:
+    """The names, made distinct: a, a #2, a #3."""
+    seen: Counter[str] = Counter()
+    distinct = []
+    for name in names:
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+    return distinct

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
+from jclf.data.archive import npz_bytes
 from jclf.engine import records
 from jclf.engine.records import Run
 from jclf.errors import LostHostError
-from jclf.models.archive import npz_bytes
 
 LOST = "Lost contact with another host. Finished runs are saved: start the same command again to resume."
 

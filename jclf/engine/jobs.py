@@ -3,28 +3,30 @@
 import queue
 import threading
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, nullcontext
-from itertools import chain
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jclf.core import devices
 from jclf.data.encoding import encode
 from jclf.engine import hosts
+from jclf.engine.bundles import evaluate
 from jclf.engine.plan import Plan
 from jclf.engine.progress import Progress
 from jclf.engine.records import Run, RunKey, environment, trainer
 from jclf.engine.schedule import FoldKey, Pending, Room, pending_jobs
 from jclf.engine.store import Store
 from jclf.errors import InputError
-from jclf.models.candidate import Context, Job, Labels, Outcome
-from jclf.models.committee import joint_history
-from jclf.models.examples import Encoded, Examples
+from jclf.models.built_in import BuiltIn
+from jclf.models.committee import Committee
+from jclf.training import devices
+from jclf.training.examples import Encoded, Examples, Labels
+from jclf.training.grouping import grouped
+from jclf.training.job import Context, Job, Outcome
+from jclf.training.workers import in_parallel, stop_if_cancelled
 
 
 class Fold(NamedTuple):
@@ -37,33 +39,31 @@ def run_plan(plan: Plan, store: Store | None, progress: bool) -> dict[RunKey, Ru
     """The plan's runs. Those in the store are reused, and the others are added to it as they finish."""
     with store or nullcontext():
         saved = [run for run in (store.runs() if store else ()) if plan.can_reuse(run)]
-        done = {run.key: run for run in hosts.pooled(saved)}
-        with closing(_new_runs(plan, done, progress)) as finished:
-            for runs in chain(finished, _committee_runs(plan, done)):
-                if store:
+        done, lock = {run.key: run for run in hosts.pooled(saved)}, threading.Lock()
+
+        def keep(runs: list[Run]) -> None:
+            with lock:
+                if store and runs:
                     store.add(runs)
                 done.update((run.key, run) for run in runs)
+
+        _train_missing(plan, done, keep, progress)
+        for split in range(len(plan.splits)):
+            keep(list(_committee_runs(plan, done, split)))
     return done
 
 
-def _committee_runs(plan: Plan, done: dict[RunKey, Run]) -> Iterator[list[Run]]:
-    """A committee's run is the mean of its members'. They keep too little to give it a training error."""
-    for split in range(len(plan.splits)):
-        runs = []
-        for committee in plan.candidates:
-            if committee.parts and (key := plan.key(committee, 0, split)) not in done:
-                parts = [done[plan.key(member, seed, split)] for member, seed in committee.parts]
-                mean, history = (
-                    np.mean([run.probabilities for run in parts], axis=0),
-                    joint_history([run.history for run in parts]),
-                )
-                answers = {"predicted": mean.argmax(axis=1).astype(np.int16), "probabilities": mean}
-                runs.append(parts[0]._replace(key=key, history=history, train_error=np.nan, **answers))
-        if runs:
-            yield runs
+def _committee_runs(plan: Plan, done: dict[RunKey, Run], split: int) -> Iterator[Run]:
+    """A committee's run is made of its members'. They keep too little to give it a training error."""
+    for committee in plan.candidates:
+        if isinstance(committee, Committee) and (key := plan.key(committee, 0, split)) not in done:
+            parts = [done[plan.key(member, seed, split)] for member, seed in committee.parts]
+            history = committee.joint_history([run.history for run in parts])
+            shares = committee.joint_probabilities([run.probabilities for run in parts])
+            yield _record(key, Outcome(history, None, shares.argmax(axis=1), shares), parts[0].truth, plan, committee)
 
 
-def _new_runs(plan: Plan, done: dict[RunKey, Run], progress: bool) -> Generator[list[Run], None, None]:
+def _train_missing(plan: Plan, done: dict[RunKey, Run], keep: Callable[[list[Run]], None], progress: bool) -> None:
     meshes = devices.worker_meshes(len(plan.seeds_on(0)))
     workers, count = hosts.agreed(len(meshes)), jax.process_count()
     free_bytes = hosts.agreed(devices.free_bytes(meshes[0]) >> 20) << 20
@@ -75,14 +75,17 @@ def _new_runs(plan: Plan, done: dict[RunKey, Run], progress: bool) -> Generator[
 
     bar = Progress(sum(job.effort for job in own), shown=progress and bool(own) and hosts.is_writer())
     shared = _Workers(plan, own, meshes, bar)
-    with closing(bar), ThreadPoolExecutor(len(meshes)) as pool, ThreadPoolExecutor(devices.cores()) as host_pool:
-        try:
-            for share in shares:
-                futures = [(host_pool if job.beside_devices else pool).submit(shared.run, job) for job in share]
-                finished = (future.result() for future in as_completed(futures))
-                yield from finished if count == 1 else [hosts.pooled([run for runs in finished for run in runs])]
-        finally:
-            shared.cancelled.set()
+    unpooled: list[Run] = []
+    finish = keep if count == 1 else unpooled.extend
+
+    def run_alike(alike: list[Pending]) -> None:
+        in_parallel(lambda job: finish(shared.run(job)), alike, None if alike[0].beside_devices else len(meshes))
+
+    with closing(bar):
+        for share in shares:
+            in_parallel(run_alike, grouped(share, lambda job: job.beside_devices), at_once=2)
+            keep(hosts.pooled(unpooled))
+            unpooled.clear()
 
 
 class _Workers:
@@ -90,7 +93,7 @@ class _Workers:
 
     def __init__(self, plan: Plan, jobs: Sequence[Pending], meshes: list[Mesh], progress: Progress) -> None:
         self.plan, self.progress = plan, progress
-        self.cancelled, self.lock = threading.Event(), threading.Lock()
+        self.lock = threading.Lock()
         self.meshes: queue.SimpleQueue = queue.SimpleQueue()
         for mesh in meshes:
             self.meshes.put(mesh)
@@ -103,8 +106,7 @@ class _Workers:
 
         def tick(share: float) -> None:
             nonlocal shown
-            if self.cancelled.is_set():
-                raise CancelledError
+            stop_if_cancelled()
             self.progress.advance(max(0.0, share - shown) * pending.effort)
             shown = max(shown, share)
 
@@ -141,9 +143,9 @@ class _Workers:
     def _evaluate(self, pending: Pending, context: Context) -> list[Run]:
         plan, folds = self.plan, [self._fold(key) for key in pending.folds]
         jobs = [Job(*fold, pending.seeds, plan.score_train, plan.score_epochs, context) for fold in folds]
-        by_split = type(pending.bundle[0]).evaluate_splits(pending.bundle, jobs)
+        by_split = evaluate(pending.bundle, jobs)
         return [
-            _record(plan.key(candidate, seed, split), outcome, fold)
+            _record(plan.key(candidate, seed, split), outcome, fold.truth, plan, candidate, fold.train)
             for split, fold, outcomes in zip(pending.splits, folds, by_split, strict=True)
             for candidate, seed, outcome in outcomes
         ]
@@ -158,9 +160,15 @@ class _Workers:
             return self.folds[key]
 
 
-def _record(key: RunKey, outcome: Outcome, fold: Fold) -> Run:
+def _record(
+    key: RunKey, outcome: Outcome, truth: Labels, plan: Plan, candidate: BuiltIn, train: Examples | None = None
+) -> Run:
     history, on_train, predicted, probabilities = outcome
-    scored = on_train is not None and history.status != "diverged"
-    train_error = np.count_nonzero(on_train != fold.train.y) / len(fold.train) if scored else np.nan
+    train_error = np.nan
+    if train is not None and on_train is not None and history.status != "diverged":
+        train_error = np.count_nonzero(on_train != train.y) / len(train)
     answers = predicted.astype(np.int16, copy=False), np.ascontiguousarray(probabilities, np.float32)
-    return Run(key, history.for_record(), float(train_error), fold.truth, *answers, *environment(), trainer())
+    label, resolved = plan.labels.get(candidate) or repr(candidate), plan.resolved[candidate]
+    return Run(
+        key, history.for_record(), float(train_error), truth, *answers, *environment(), trainer(), label, resolved
+    )

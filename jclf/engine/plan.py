@@ -1,19 +1,25 @@
 """The runs that a sweep asks for, and the limits on them."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from jclf.data.dataset import Dataset
-from jclf.engine.records import Run, RunKey, candidate_key, split_key
+from jclf.data.wording import numbered
+from jclf.engine.records import Run, RunKey, split_key
 from jclf.engine.splits import Split
 from jclf.errors import InputError
-from jclf.models.candidate import Candidate
-from jclf.models.examples import Shape
-from jclf.models.grid import MAX_GRID
+from jclf.models.built_in import BuiltIn
+from jclf.models.settings import is_plain
 from jclf.models.trainable import Trainable
+from jclf.training.examples import Shape
+from jclf.training.identity import UNKNOWN
 
+MAX_GRID = 20_000
 MAX_RUNS = 200_000
 MAX_PREDICTIONS = 2_000_000_000
 """Held-out probabilities kept, over all runs: 8 GB."""
@@ -22,26 +28,52 @@ MAX_PREDICTIONS = 2_000_000_000
 @dataclass(frozen=True)
 class Plan:
     data: Dataset
-    candidates: list[Candidate]
+    candidates: list[BuiltIn]
+    """Each has been `identified`."""
     seeds: list[int]
     splits: list[Split]
     paired: bool = False
     score_train: bool = True
     score_epochs: bool = False
-    rivals: tuple[Candidate, ...] = ()
+    rivals: tuple[BuiltIn, ...] = ()
     """Those of the candidates that are only there to be compared with, and cannot win."""
+    behaviours: Mapping[BuiltIn, str] = field(default_factory=dict)
+    """Identities for candidates whose code cannot be traced: see `same_code`."""
 
     @cached_property
-    def trained(self) -> dict[Candidate, set[int]]:
+    def labels(self) -> dict[BuiltIn, str]:
+        return dict(zip(self.candidates, numbered(map(repr, self.candidates)), strict=True))
+
+    @cached_property
+    def trained(self) -> dict[BuiltIn, set[int]]:
         """The candidates that take training, each with any seeds that a committee needs of it."""
-        trained: dict[Candidate, set[int]] = {candidate: set() for candidate in self.candidates if not candidate.parts}
+        trained: dict[BuiltIn, set[int]] = {candidate: set() for candidate in self.candidates if not candidate.parts}
         for member, seed in (part for candidate in self.candidates for part in candidate.parts):
             trained.setdefault(member, set()).add(seed)
         return trained
 
     @cached_property
-    def candidate_keys(self) -> dict[Candidate, str]:
-        return {candidate: candidate_key(candidate) for candidate in (*self.candidates, *self.trained)}
+    def candidate_keys(self) -> dict[BuiltIn, str]:
+        """Kind, settings and the identity of any code, as JSON."""
+        identities = {
+            candidate: f"{UNKNOWN}{place}" if candidate.identity.startswith(UNKNOWN) else candidate.identity
+            for place, candidate in enumerate(self.trained)
+        } | dict(self.behaviours)
+
+        def key(candidate: BuiltIn) -> str:
+            identity = "".join(identities[member] for member, _ in candidate.parts or [(candidate, 0)])
+            return json.dumps(candidate.to_json() | ({"identity": identity} if identity else {}), sort_keys=True)
+
+        return {candidate: key(candidate) for candidate in (*self.candidates, *self.trained)}
+
+    @cached_property
+    def resolved(self) -> dict[BuiltIn, dict[str, Any]]:
+        """For each candidate, the settings that follow from the data."""
+        shape, filled_in = Shape.of(self.data), {}
+        for candidate in self.candidate_keys:
+            given, used = candidate.settings, candidate.resolved(shape).settings
+            filled_in[candidate] = {name: v for name, v in used.items() if v is not given[name] and is_plain(v)}
+        return filled_in
 
     @cached_property
     def split_keys(self) -> list[str]:
@@ -50,16 +82,16 @@ class Plan:
     def seeds_on(self, split: int) -> list[int]:
         return [self.seeds[split]] if self.paired else self.seeds
 
-    def seeds_of(self, candidate: Candidate, split: int) -> list[int]:
+    def seeds_of(self, candidate: BuiltIn, split: int) -> list[int]:
         """The seeds that it must be trained with."""
         own = self.seeds_on(split) if candidate in self._listed else []
         return list(dict.fromkeys([*own, *sorted(self.trained[candidate])])) if candidate.uses_seed else [0]
 
     @cached_property
-    def _listed(self) -> set[Candidate]:
+    def _listed(self) -> set[BuiltIn]:
         return set(self.candidates)
 
-    def key(self, candidate: Candidate, seed: int, split: int) -> RunKey:
+    def key(self, candidate: BuiltIn, seed: int, split: int) -> RunKey:
         """A model that ignores its seed is trained once, and that run stands for every seed."""
         return RunKey(self.candidate_keys[candidate], seed if candidate.uses_seed else 0, self.split_keys[split])
 
@@ -76,11 +108,10 @@ class Plan:
         return not lacks or run.history.status == "diverged"
 
     @cached_property
-    def _by_key(self) -> dict[str, Candidate]:
+    def _by_key(self) -> dict[str, BuiltIn]:
         return {key: candidate for candidate, key in self.candidate_keys.items()}
 
-    def check(self) -> None:
-        """Refuse what cannot work, before anything is compiled or written."""
+    def check_size(self) -> None:
         data, shape = self.data, Shape.of(self.data)
         if self.paired and len(self.seeds) != len(self.splits):
             raise InputError(f"paired=True takes a seed per split, not {len(self.seeds)} for {len(self.splits)}.")
@@ -94,6 +125,8 @@ class Plan:
         kept = held_out * shape.classes * sum(seeds if candidate.uses_seed else 1 for candidate in self.candidates)
         if kept > MAX_PREDICTIONS:
             raise InputError(f"The sweep keeps {kept:,} probabilities, and the limit is {MAX_PREDICTIONS:,}. {way_out}")
-        train_rows = min(len(split.train) for split in self.splits)
+
+    def check_candidates(self) -> None:
+        shape, train_rows = Shape.of(self.data), min(len(split.train) for split in self.splits)
         for candidate in self.candidates:
             candidate.check(shape, train_rows)

@@ -11,20 +11,22 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jclf.core import devices
+from jclf.data.archive import json_array, read_json_array
 from jclf.engine.splits import Split
-from jclf.models.archive import json_array, read_json_array
-from jclf.models.candidate import Candidate, History, Labels, Probabilities
+from jclf.fitted.upgrade import upgraded_run
+from jclf.training import devices
+from jclf.training.examples import Labels, Probabilities
+from jclf.training.history import CURVES, History
 from jclf.version import __version__
 
-FORMAT = 2
+FORMAT = 3
 
 
 class RunKey(NamedTuple):
     """All that a run's result depends on, besides the data."""
 
     candidate: str
-    """Its kind and settings as JSON."""
+    """Its kind, settings and identity as JSON."""
     seed: int
     split: str
     """A digest of its rows."""
@@ -40,11 +42,10 @@ class Run(NamedTuple):
     device: str
     versions: str
     trainer: str | None
-    """See `trainer`. None in a record of format 1."""
-
-
-def candidate_key(candidate: Candidate) -> str:
-    return json.dumps(candidate.to_json(), sort_keys=True)
+    """See `trainer`."""
+    label: str | None
+    resolved: dict[str, Any]
+    """The settings that were left to a default, as they were filled in."""
 
 
 def split_key(split: Split) -> str:
@@ -79,19 +80,8 @@ def trainer() -> str:
     It is taken from the source, because a version number that someone must remember to raise is sometimes not.
     """
     package = Path(__file__).parents[1]
-    parts = (
-        "core/*.py",
-        "fast/*.py",
-        "models/*.py",
-        "data/bends.py",
-        "data/encoding.py",
-        "data/extremes.py",
-        "data/oddities.py",
-        "data/dependence/folds.py",
-        "engine/jobs.py",
-        "engine/schedule.py",
-    )
-    sources = [path.read_text("utf-8") for part in parts for path in sorted(package.glob(part))]
+    folders = ("data", "core", "training", "fast", "models", "engine")
+    sources = [path.read_text("utf-8") for folder in folders for path in sorted((package / folder).rglob("*.py"))]
     return digest(__version__, sources)
 
 
@@ -104,6 +94,10 @@ def to_arrays(runs: Sequence[Run]) -> dict[str, np.ndarray]:
             "split": run.key.split,
             "status": run.history.status,
             "epochs": run.history.epochs,
+            "logged": run.history.logged,
+            "precision": run.history.precision,
+            "label": run.label,
+            "resolved": run.resolved,
             "train_error": None if np.isnan(run.train_error) else run.train_error,
             "device": run.device,
             "versions": run.versions,
@@ -117,26 +111,32 @@ def to_arrays(runs: Sequence[Run]) -> dict[str, np.ndarray]:
     if runs:
         for name in ("truth", "predicted", "probabilities"):
             arrays[name] = np.concatenate([getattr(run, name) for run in runs])
-        arrays["curves"] = np.concatenate([run.history.curves for run in runs])
+        arrays["curves"] = np.concatenate([run.history.curves[:, : len(CURVES)] for run in runs])
+        arrays["logged"] = np.concatenate([run.history.curves[:, len(CURVES) :].ravel() for run in runs])
     return arrays
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray]) -> list[Run]:
-    runs, row, point = [], 0, 0
-    for entry in read_json_array(arrays["json"])["runs"]:
+    runs, row, point, value, about = [], 0, 0, 0, read_json_array(arrays["json"])
+    for entry in (upgraded_run(entry, about["format"]) for entry in about["runs"]):
         rows, points = slice(row, row + entry["rows"]), slice(point, point + entry["curve_points"])
-        row, point = rows.stop, points.stop
+        row, point, curves, names = rows.stop, points.stop, arrays["curves"][points], tuple(entry["logged"])
+        if names:
+            values = slice(value, value + len(curves) * len(names))
+            curves, value = np.hstack([curves, arrays["logged"][values].reshape(len(curves), len(names))]), values.stop
         runs.append(
             Run(
                 key=RunKey(json.dumps(entry["candidate"], sort_keys=True), entry["seed"], entry["split"]),
-                history=History(entry["status"], entry["epochs"], arrays["curves"][points]),
+                history=History(entry["status"], entry["epochs"], curves, names, entry["precision"]),
                 train_error=np.nan if entry["train_error"] is None else entry["train_error"],
                 truth=arrays["truth"][rows],
                 predicted=arrays["predicted"][rows],
                 probabilities=arrays["probabilities"][rows],
                 device=entry["device"],
                 versions=entry["versions"],
-                trainer=entry.get("trainer"),
+                trainer=entry["trainer"],
+                label=entry["label"],
+                resolved=entry["resolved"],
             )
         )
     return runs

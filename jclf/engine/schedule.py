@@ -4,11 +4,15 @@ import math
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from jclf.core import devices, programs
+from jclf.engine.bundles import bundles_of
 from jclf.engine.plan import Plan
 from jclf.engine.records import RunKey
-from jclf.models.candidate import Candidate, grouped
-from jclf.models.examples import Shape
+from jclf.models.built_in import BuiltIn
+from jclf.models.trainable import Trainable
+from jclf.training import devices, programs
+from jclf.training.examples import Shape
+from jclf.training.grouping import grouped
+from jclf.training.workers import is_serial
 
 T = TypeVar("T")
 BUNDLES_IN_A_WAVE = programs.KEPT // 2
@@ -41,7 +45,7 @@ class Pending(NamedTuple):
     """A job whose rows are yet to be prepared."""
 
     splits: list[int]
-    bundle: list[Candidate]
+    bundle: list[BuiltIn]
     seeds: list[int]
     wave: int
     beside_devices: bool
@@ -68,8 +72,8 @@ class Pending(NamedTuple):
 def pending_jobs(plan: Plan, done: Container[RunKey], room: Room) -> Iterator[Pending]:
     """Bundles are formed from the whole grid, so a resumed sweep repeats an unbroken one bit for bit."""
     shape = Shape.of(plan.data)
-    kinds = grouped(plan.trained, lambda candidate: (type(candidate), candidate.preparation))
-    bundles = [bundle for kind in kinds for bundle in type(kind[0]).bundles(kind, shape)]
+    kinds = grouped(plan.trained, lambda candidate: (type(candidate.as_given), candidate.preparation))
+    bundles = [bundle for kind in kinds for bundle in bundles_of(kind, shape)]
     bundles.sort(key=lambda bundle: not bundle[0].uses_seed)  # the slowest to compile go first
     seeded = sum(bundle[0].uses_seed for bundle in bundles)
     jobs_per_worker = max(1, seeded) * len(plan.splits) / room.workers
@@ -95,11 +99,11 @@ def _parts(
     whole: Pending, plan: Plan, done: Container[RunKey], room: Room, jobs_per_worker: float
 ) -> Iterator[Pending]:
     """A bundle's missing runs on some splits, in as few jobs as suit the hardware."""
-    bundle, shape = whole.bundle, Shape.of(plan.data)
-    runs_at_once = 1
-    vmap_pays = devices.on_accelerator() or (len(bundle) == 1 and bundle[0].has_tiny_steps(shape))
-    if vmap_pays and bundle[0].uses_seed and not whole.beside_devices:
-        runs_at_once = max(1, room.free_bytes // 2 // max(1, type(bundle[0]).working_bytes(bundle, shape)))
+    bundle: list[Any] = whole.bundle
+    first, shape, runs_at_once = bundle[0], Shape.of(plan.data), 1
+    can_be_mapped = isinstance(first, Trainable) and not is_serial()
+    if can_be_mapped and (devices.on_accelerator() or (len(bundle) == 1 and first.maps_over_seeds(shape))):
+        runs_at_once = max(1, room.free_bytes // 2 // max(1, first.working_bytes(bundle, shape)))
 
     jobs = []
     for split in whole.splits:

@@ -93,7 +93,7 @@ def default_cv(data: Dataset) -> Folds | Holdout:
 
 def make_splits(data: Dataset, cv: Any) -> list[Split]:
     if cv is None and data.test is not None:
-        return [Split(data.units.rows, None)]
+        return [Split(data.real.rows, None)]
     if cv is None or isinstance(cv, numbers.Integral):
         cv = default_cv(data) if cv is None else Folds(int(cv))
     if isinstance(cv, Folds | Holdout):

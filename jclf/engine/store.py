@@ -11,11 +11,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from jclf.data.archive import PARTIAL, npz_bytes, write_atomically
 from jclf.data.dataset import Dataset
 from jclf.engine import records
 from jclf.engine.records import FORMAT, Run
 from jclf.errors import InputError
-from jclf.models.archive import PARTIAL, npz_bytes, write_atomically
 from jclf.readers.files import read_npz
 
 STORE = "jclf-store"

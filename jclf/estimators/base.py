@@ -18,8 +18,9 @@ from jclf.data.dataset import Dataset
 from jclf.data.limits import check_cells
 from jclf.data.schema import Column
 from jclf.errors import InputError
+from jclf.fitted.model import Model, fit
 from jclf.models.candidate import Candidate
-from jclf.models.model import Model, fit
+from jclf.training.examples import Labels, Probabilities
 
 ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32, np.uint8]}
 
@@ -31,10 +32,11 @@ class Adapter(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         rows = self._rows(X)
-        return self.classes_[self._candidate().predict(self.model_.params, rows)[0]]
+        return self.classes_[self._answers(rows)[0]]
 
-    def _candidate(self) -> Candidate:
-        return self.model_.candidate
+    def _answers(self, rows: np.ndarray) -> tuple[Labels, Probabilities]:
+        """As in scikit-learn, they follow the estimator's attributes as those are now."""
+        raise NotImplementedError
 
     def _dataset(self, X: Any, y: Any, sample_weight: Any = None) -> Dataset:
         for name, allowed in self.only.items():
@@ -44,6 +46,8 @@ class Adapter(ClassifierMixin, BaseEstimator):
         X, y = validate_data(self, X, y, **ARRAYS)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
+        if isinstance(sample_weight, numbers.Real):
+            sample_weight = np.full(len(y), sample_weight)
         if sample_weight is not None:
             sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
         # As text the labels are taken at their word, where numbers could be refused as looking continuous.
@@ -77,7 +81,7 @@ class Adapter(ClassifierMixin, BaseEstimator):
         return np.array([f"class {code:04}" for code in range(len(self.classes_))])
 
     def _rows(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "model_")
+        check_is_fitted(self, ("model_", "coef_"), all_or_any=any)
         return _dense(validate_data(self, X, reset=False, **ARRAYS))
 
     def __sklearn_tags__(self) -> Tags:
@@ -89,7 +93,7 @@ class Adapter(ClassifierMixin, BaseEstimator):
 class ProbabilityAdapter(Adapter):
     def predict_proba(self, X: Any) -> np.ndarray:
         rows = self._rows(X)
-        labels, probabilities = self._candidate().predict(self.model_.params, rows)
+        labels, probabilities = self._answers(rows)
         # scikit-learn wants the prediction to be the argmax. The winner of a tie gains the last bit.
         tied = np.flatnonzero(probabilities.argmax(axis=1) != labels)
         probabilities[tied, labels[tied]] = np.nextafter(probabilities[tied].max(axis=1), 2)

@@ -7,8 +7,9 @@ import numpy as np
 from jclf.errors import InputError
 from jclf.estimators.base import Adapter, ProbabilityAdapter
 from jclf.models import perceptron
-from jclf.models.logistic import Logistic
-from jclf.models.scaling import unscaled_layer
+from jclf.models.logistic import Logistic, shares_from
+from jclf.training.examples import Labels, Probabilities
+from jclf.training.scaling import unscaled_layer
 
 SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "newton-cd", "sag", "saga")
 PATIENCE_ROWS = 30_000
@@ -16,13 +17,20 @@ PATIENCE_ROWS = 30_000
 
 class Linear(Adapter):
     def decision_function(self, X: Any) -> np.ndarray:
-        rows = self._rows(X)
-        scores = self.model_.candidate.scores(self.model_.params, rows)  # type: ignore[attr-defined]
+        scores = self._scores(self._rows(X))
         return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def _scores(self, rows: np.ndarray) -> np.ndarray:
+        # einsum, unlike BLAS, gives a row the same bits whatever rows are beside it.
+        return np.einsum("rf,of->ro", rows, np.atleast_2d(self.coef_), dtype=np.float64) + self.intercept_
+
+    def _answers(self, rows: np.ndarray) -> tuple[Labels, Probabilities]:
+        probabilities = shares_from(self._scores(rows))
+        return probabilities.argmax(axis=1), probabilities
 
     def _keep(self, kernel: np.ndarray, bias: np.ndarray) -> Self:
         kernel, self.intercept_ = unscaled_layer(self.model_.params, kernel, bias)
-        self.coef_ = kernel.T
+        self.coef_ = np.ascontiguousarray(kernel.T)
         return self
 
 
@@ -75,7 +83,7 @@ class LogisticRegression(Linear, ProbabilityAdapter):
             l1=strength * l1_share,
             intercept="penalised" if self.fit_intercept and self.solver == "liblinear" else bool(self.fit_intercept),
             epochs=self.max_iter,
-            tolerance=self.tol,
+            tolerance=Logistic.tolerance if strength * l1_share else self.tol,
             scale="none",
             class_weight=self._class_weight(self.class_weight),
         )
@@ -127,7 +135,7 @@ class Perceptron(Linear):
         data = self._dataset(X, y, sample_weight)
         class_weight = self._class_weight(self.class_weight)
         candidate = perceptron.Perceptron(self.eta0, self.max_iter, scale=self.scale, class_weight=class_weight)
-        if self.tol is not None:
+        if self.tol is not None and self.n_iter_no_change < np.inf:
             # On a few separable rows the mistakes can stall for many epochs and still reach 0, and waiting is cheap.
             patience = max(self.n_iter_no_change, PATIENCE_ROWS // len(data))
             candidate = candidate.with_settings(patience=patience, tolerance=max(0, self.tol))

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from jclf.errors import InputError
 from jclf.estimators.base import ProbabilityAdapter
 from jclf.models.knn import KNN
+from jclf.training.examples import Labels, Probabilities
 
 ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
 
@@ -22,7 +23,7 @@ class KNeighborsClassifier(ProbabilityAdapter):
         self,
         n_neighbors: int = 5,
         *,
-        weights: str = "uniform",
+        weights: str | None = "uniform",
         metric: str = "minkowski",
         p: float = 2,
         algorithm: str = "auto",
@@ -39,15 +40,15 @@ class KNeighborsClassifier(ProbabilityAdapter):
             raise InputError(f"p must be 1 or 2, not {self.p!r}.")
         metric = f"l{self.p:g}" if self.metric == "minkowski" else self.metric
         data = self._dataset(X, y)
-        self._fit(data, KNN(self.n_neighbors, self.weights, ALIASES.get(metric, metric), scale="none"))
+        self._fit(data, KNN(self.n_neighbors, self.weights or "uniform", ALIASES.get(metric, metric), scale="none"))
         self.n_samples_fit_ = len(data)
         return self
 
-    def _candidate(self) -> KNN:
-        """As in scikit-learn, the vote follows the settings of the moment, and not those at `fit`."""
+    def _answers(self, rows: np.ndarray) -> tuple[Labels, Probabilities]:
         if self.n_neighbors > self.n_samples_fit_:
             raise InputError(f"{self.n_neighbors} neighbours are more than the {self.n_samples_fit_} training rows.")
-        return replace(self.model_.candidate, k=self.n_neighbors, weights=self.weights)  # type: ignore[call-arg, return-value]
+        knn: Any = self.model_.candidate
+        return replace(knn, k=self.n_neighbors, weights=self.weights or "uniform").predict(self.model_.params, rows)
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """With no X, the neighbours of each training row, itself excluded."""

@@ -25,7 +25,7 @@ class GramKernel(NamedTuple):
 def gram_layer(kernel: GramKernel, gram: Float[Array, "rows rows"]) -> tuple[Array, Array]:
     """W·Xᵀ, and each unit's Σ W², without forming W."""
     from_start = kernel.share * kernel.start_sums
-    sums = from_start + kernel.a @ gram
+    sums = from_start + jnp.matmul(kernel.a, gram, precision="highest")
     return sums, (kernel.share**2 * kernel.start_squares)[:, 0] + jnp.sum(kernel.a * (from_start + sums), axis=1)
 
 

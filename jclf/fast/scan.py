@@ -11,8 +11,9 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Int, Real
 
-from jclf.core.devices import AXIS, aligned_zeros, full_precision, replicate, rounded_up, shard
-from jclf.core.programs import program
+from jclf.fast.steering import wide_vectors
+from jclf.training.devices import AXIS, aligned_zeros, full_precision, replicate, rounded_up, shard
+from jclf.training.programs import program
 
 GROUP = 16
 SCORES_PER_BLOCK = 1 << 25
@@ -72,7 +73,7 @@ def scanner(points: Table, score: Score, mesh: Mesh) -> Callable[[Table, int], t
     return scan
 
 
-@program(static_argnums=(2, 3, 4))
+@program(hints=wide_vectors, static_argnums=(2, 3, 4))
 @full_precision
 def lowest_scores(
     queries: Table, points: Table, score: Score, length: int, mesh: Mesh

@@ -1,18 +1,17 @@
 """Exact nearest neighbours: a fast shortlist, then a float64 check that proves it or asks for a longer one."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
-from jclf.core.devices import cores
 from jclf.fast import shortlist as lists
 from jclf.fast.shortlist import Rows, Shortlist
+from jclf.training.devices import cores
+from jclf.training.workers import in_parallel
 
 TREE_FEATURES = 8
 DIRECT_WORK = 2e7
@@ -89,20 +88,14 @@ def search(index: Index, queries: Rows, k: int, mesh: Mesh, tick: Callable[[floa
     def settle_all(kind: tuple, length: int, pending: Int[np.ndarray, " queries"]) -> np.ndarray:
         if not len(pending):
             return pending
-        size, one_block = (
-            max(1, min(2560 if points.shape[1] <= TREE_FEATURES else 1024, (1 << 22) // length)),
-            partial(settle, index.shortlist(*kind), length),
-        )
-        if len(pending) <= size:
-            return one_block(pending)
-        blocks, unproven = [pending[start : start + size] for start in range(0, len(pending), size)], []
-        with ExitStack() as cleanup:
-            pool = ThreadPoolExecutor(min(cores(), 4))
-            cleanup.callback(pool.shutdown, cancel_futures=True)  # so that Ctrl-C need not wait for every block
-            for rest in pool.map(one_block, blocks):
-                unproven.append(rest)
-                tick(len(unproven) / len(blocks))
-        return np.concatenate(unproven)
+        shortlist = index.shortlist(*kind)
+        size = max(1, min(2560 if points.shape[1] <= TREE_FEATURES else 1024, (1 << 22) // length))
+
+        def one_block(start: int) -> np.ndarray:
+            tick(start / len(pending))
+            return settle(shortlist, length, pending[start : start + size])
+
+        return np.concatenate(in_parallel(one_block, range(0, len(pending), size), at_once=min(cores(), 4)))
 
     kind, pending, length = index.best_kind(queries, mesh), np.arange(len(queries)), k + 8
     if kind[0] is lists.tree_shortlist:

@@ -13,9 +13,10 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, Real
 
 from jclf.core import distances
-from jclf.core.devices import rounded_up
-from jclf.core.programs import program
 from jclf.fast.scan import Score, Table, room_for, scanner
+from jclf.fast.steering import wide_vectors
+from jclf.training.devices import rounded_up
+from jclf.training.programs import program
 
 Rows = Real[np.ndarray, "rows features"]
 Listed = tuple[Int[np.ndarray, "queries length"], Float[np.ndarray, " queries"]]
@@ -44,7 +45,7 @@ def textbook_shortlist(points: Rows, stretch: Float[np.ndarray, " features"], po
     return shortlist
 
 
-@program(static_argnums=(2, 3))
+@program(hints=wide_vectors, static_argnums=(2, 3))
 def _nearest(queries: Array, points: Array, power: int, length: int) -> tuple[Array, Array]:
     return distances.nearest(distances.euclidean if power == 2 else distances.manhattan, queries, points, length)
 

@@ -1,24 +1,22 @@
-"""`AnnealedMLP`: the recipe of `core.annealing` as a candidate."""
+"""`AnnealedMLP`: the recipe of `core.annealing`."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray, PyTree
 
 from jclf.core.activations import ACTIVATIONS
-from jclf.core.annealing import CYCLE_ENDS, AnnealedAdam, AnnealedLayers, Periodic, smoothed_cross_entropy
+from jclf.core.annealing import CYCLE_ENDS, AnnealedLayers, Periodic, SmoothedCrossEntropy, annealed_adam
 from jclf.errors import InputError
-from jclf.models.candidate import Job, Params, grouped
-from jclf.models.examples import Examples, Shape
-from jclf.models.identity import Code
-from jclf.models.network import flat_variables, nested_variables
-from jclf.models.trainable import PRECISIONS, Setup, Trainable
+from jclf.models.settings import require_choice, require_count, require_number
+from jclf.models.trainable import PRECISIONS, Trainable, check_hidden, widths_of
+from jclf.training.batches import Batching
+from jclf.training.examples import Shape
+from jclf.training.recipe import Recipe
+from jclf.training.shuffle import coin_flips
+from jclf.training.stopping import Stopping
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,35 +48,26 @@ class AnnealedMLP(Trainable):
 
     always_shown: ClassVar[tuple[str, ...]] = ("hidden", "activation", "cycles")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_hidden()
-        self._require_choice("activation", tuple(ACTIVATIONS))
-        self._require_choice("cycles", (1, 2, 3, 4))
-        self._require_choice("precision", (None, *PRECISIONS))
-        self._require_count("batch_size")
-        self._require_count("epochs", optional=True)
-        for name in ("dropout", "smoothing"):
-            self._require_number(name, at_least=0, below=1)
-        self._require_number("learning_rate", above=0)
-        self._require_number("weight_decay", at_least=0)
-        if self.epochs and self.epochs % 15:
-            raise InputError(f"Cycles end after 1, 3, 7 and 15 fifteenths, so epochs cannot be {self.epochs}.")
-        if self.periodic and self.scale not in ("robust", "ramps"):
-            raise InputError('A periodic embedding needs scale="robust" or "ramps".')
+    def recipe(self, shape: Shape) -> Recipe:
+        return Recipe(
+            module=self.module_for(shape.classes, shape.numbers),
+            loss=SmoothedCrossEntropy(self.smoothing),
+            optimizer=annealed_adam,
+            settings={"learning_rate": self.learning_rate, "weight_decay": self.weight_decay},
+            batching=Batching(self.batch_size, self.scale, self.class_weight, padding="to the widest split"),
+            stopping=Stopping.after(self.resolved(shape).epochs or 0),
+        )
 
-    @property
-    def loss(self) -> Any:  # type: ignore[override]
-        return partial(smoothed_cross_entropy, smoothing=self.smoothing)
+    def module_for(self, classes: int, numbers: int) -> AnnealedLayers:
+        widths, activation = widths_of(self.hidden), ACTIVATIONS[self.activation].function
+        embedded = numbers * self.periodic
+        return AnnealedLayers(widths, classes, activation, self.dropout, self.smoothing, embedded, coin_flips)
 
-    @property
-    def length(self) -> int:
-        assert self.epochs is not None
-        return round(self.epochs * CYCLE_ENDS[self.cycles - 1])
+    def whole_run(self) -> Self:
+        return replace(self, cycles=4)
 
-    @property
-    def brief(self) -> str:
-        return f"Annealed({'x'.join(map(str, self.widths))}, cycles={self.cycles})"
+    def length(self, shape: Shape) -> int:
+        return round(super().length(shape) * CYCLE_ENDS[self.cycles - 1])
 
     def resolved(self, shape: Shape) -> Self:
         steps_in_epoch = math.ceil(shape.rows / self.batch_size)
@@ -88,45 +77,26 @@ class AnnealedMLP(Trainable):
     def complexity(self, shape: Shape) -> float:
         embedded = shape.numbers * self.periodic
         inputs = self.inputs(shape) + embedded * Periodic.outputs
-        layers = sum((ins + 1) * units for ins, units in pairwise((inputs, *self.widths, shape.classes)))
+        layers = sum((ins + 1) * units for ins, units in pairwise((inputs, *widths_of(self.hidden), shape.classes)))
         return layers + inputs + embedded * Periodic.waves * (2 + Periodic.outputs)
 
-    @classmethod
-    def bundles(cls, candidates: Sequence[Self], shape: Shape) -> list[list[Self]]:
-        return grouped(candidates, lambda network: replace(network, cycles=4))
+    @property
+    def brief(self) -> str:
+        return f"Annealed({'x'.join(map(str, widths_of(self.hidden)))}, cycles={self.cycles})"
 
-    @classmethod
-    def setup(cls, bundle: Sequence[Self], job: Job, keys: PRNGKeyArray) -> Setup:
-        network, train = bundle[0], job.train
-        batches = network.batches(job, (train.capacity, train.width))
-        learner = network.flax_learner(network._module(train.shape.classes, train.shape.numbers), train, batches)
-        steps = (network.epochs or 0) * math.ceil(batches.rows / network.batch_size)
-        solver = AnnealedAdam(*np.array([network.learning_rate, network.weight_decay, steps], np.float32))
-        starts = [
-            _initial_variables(learner.module, train.width, *words) for words in jax.random.key_data(keys).tolist()
-        ]
-        return Setup(learner, solver, jax.tree.map(lambda *leaves: np.stack(leaves), *starts), batches)
-
-    def _module(self, classes: int, numbers: int) -> AnnealedLayers:
-        activation = ACTIVATIONS[self.activation].function
-        return AnnealedLayers(self.widths, classes, activation, self.dropout, self.smoothing, numbers * self.periodic)
-
-    def to_params(self, variables: PyTree, train: Examples) -> Params:
-        sizes = np.array([train.shape.classes, train.shape.numbers])
-        return flat_variables(variables) | {"sizes": sizes, "width": np.array(train.width)}
-
-    def flax(self, params: Params) -> tuple[AnnealedLayers, PyTree]:
-        return self._module(*params["sizes"].tolist()), nested_variables(params)
-
-
-@lru_cache(maxsize=16)
-def _initial_variables(module: Code, features: int, *key_words: int) -> PyTree:
-    """The same for every split. The layers are only traced, while the weights are drawn, so nothing is compiled."""
-    key, drawn = jax.random.wrap_key_data(np.array(key_words, np.uint32)), []
-
-    def initialise(x: jax.Array) -> None:
-        with jax.ensure_compile_time_eval():
-            drawn.append(module.init(key, x))
-
-    jax.eval_shape(initialise, jax.ShapeDtypeStruct((2, features), np.float32))
-    return drawn[0]
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_hidden(self)
+        require_choice(self, "activation", tuple(ACTIVATIONS))
+        require_choice(self, "cycles", (1, 2, 3, 4))
+        require_choice(self, "precision", (None, *PRECISIONS))
+        require_count(self, "batch_size")
+        require_count(self, "epochs", optional=True)
+        for name in ("dropout", "smoothing"):
+            require_number(self, name, at_least=0, below=1)
+        require_number(self, "learning_rate", above=0)
+        require_number(self, "weight_decay", at_least=0)
+        if self.epochs and self.epochs % 15:
+            raise InputError(f"Cycles end after 1, 3, 7 and 15 fifteenths, so epochs cannot be {self.epochs}.")
+        if self.periodic and self.scale not in ("robust", "ramps"):
+            raise InputError('A periodic embedding needs scale="robust" or "ramps".')

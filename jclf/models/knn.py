@@ -1,6 +1,5 @@
 """k-nearest neighbours as a model."""
 
-import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -9,21 +8,26 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jclf.core.devices import local_mesh
 from jclf.errors import InputError
 from jclf.fast.search import TREE_FEATURES, Index, Neighbours, search
 from jclf.fast.votes import rows_taken, sorted_order, tally, voters_of
-from jclf.models.candidate import Candidate, Context, Fit, History, Job, Labels, Outcome, Params, Probabilities, grouped
-from jclf.models.examples import Encoded, Examples, Shape
-from jclf.models.scaling import Scaling, fit_scaling
+from jclf.models.built_in import BuiltIn
+from jclf.models.candidate import Bundled, Fit
+from jclf.models.settings import require_choice, require_count
+from jclf.training.devices import local_mesh
+from jclf.training.examples import Encoded, Examples, Labels, Probabilities, Shape
+from jclf.training.grouping import grouped
+from jclf.training.history import History
+from jclf.training.job import Context, Job, Outcome
+from jclf.training.memo import Params
+from jclf.training.scaling import Scaling, fit_scaling
 
 POWERS = {"euclidean": 2, "manhattan": 1, "cosine": 2}
 BALLOTS_PER_BLOCK = 1 << 22
-_indexes: dict[tuple[int, str], Index] = {}
 
 
 @dataclass(frozen=True, repr=False)
-class KNN(Candidate):
+class KNN(BuiltIn, Bundled):
     """A vote among the k nearest training rows, which are exactly those of a float64 brute force.
 
     Ties never depend on the order of the rows. Of equally near rows, the one with the smaller features (first
@@ -43,9 +47,9 @@ class KNN(Candidate):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_count("k")
-        self._require_choice("weights", ("uniform", "distance"))
-        self._require_choice("metric", tuple(POWERS))
+        require_count(self, "k")
+        require_choice(self, "weights", ("uniform", "distance"))
+        require_choice(self, "metric", tuple(POWERS))
 
     def complexity(self, shape: Shape) -> float:
         """It can draw about rows / k separate regions, each placed by a point."""
@@ -87,7 +91,7 @@ class KNN(Candidate):
         }
         if self.metric == "cosine":
             params["centre"] = scaling.centre
-        return Fit(params)
+        return Fit(Params(params))
 
     def neighbours(self, params: Params, x: Encoded) -> Neighbours:
         """Distances in scaled units, nearest first, and the rows of the training data they lead to."""
@@ -115,14 +119,15 @@ class KNN(Candidate):
 
     @classmethod
     def evaluate(cls, bundle: Sequence[Self], job: Job) -> Iterator[tuple[Self, int, Outcome]]:
-        params = max(bundle, key=lambda knn: knn.k).fit(job.train, jax.random.key(0), job.context).params
+        params = Params(max(bundle, key=lambda knn: knn.k).fit(job.train, jax.random.key(0), job.context).params)
         held_out = _vote(bundle, params, job.queries, job.context, np.float32)
         on_train = _vote(bundle, params, job.train.x, job.context, None) if job.score_train else None
         for knn in bundle:
             yield knn, job.seeds[0], Outcome(History(), on_train[knn][0] if on_train else None, *held_out[knn])
 
     def _search(self, params: Params, x: Encoded, context: Context) -> Neighbours:
-        index, k = self._index(params), min(self.k, len(params["points"]))
+        index = params.memo.get(self.metric, lambda: self._index(params))
+        k = min(self.k, len(params["points"]))
         if self.metric != "cosine":
             return search(index, x, k, *context)
         # Between vectors of length 1, 1 − cos is half the squared distance.
@@ -130,16 +135,11 @@ class KNN(Candidate):
         return Neighbours(np.where(distances < 1e-12, 0, distances**2 / 2), indices)
 
     def _index(self, params: Params) -> Index:
-        """Built on first use, and kept for as long as the model's arrays live."""
-        # An array cannot be a key, so the model is known by the address of one that the index does not hold.
-        if (key := (id(params["ballots"]), self.metric)) not in _indexes:
-            points, stretch = params["points"], params["stretch"]
-            if self.metric == "cosine":
-                points = _directions(Scaling.of(params).apply(points, np.float64), 0)
-                stretch = np.ones(points.shape[1])
-            _indexes[key] = Index(points, stretch, POWERS[self.metric])
-            weakref.finalize(params["ballots"], _indexes.pop, key, None)
-        return _indexes[key]
+        points, stretch = params["points"], params["stretch"]
+        if self.metric == "cosine":
+            points = _directions(Scaling.of(params).apply(points, np.float64), 0)
+            stretch = np.ones(points.shape[1])
+        return Index(points, stretch, POWERS[self.metric])
 
 
 def _directions(rows: np.ndarray, spare: int) -> np.ndarray:

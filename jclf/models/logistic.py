@@ -6,35 +6,41 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jclf.core import logistic
-from jclf.core.devices import full_precision, has_fast_bfloat16, host_float64, shared_shape
-from jclf.core.learners import OptaxSolver, Solver
-from jclf.core.loop import Problem
 from jclf.core.losses import Batch, class_probabilities, output_count
-from jclf.core.programs import Program, program
-from jclf.core.stopping import Stopping
 from jclf.data.limits import check_cells
 from jclf.errors import InputError
-from jclf.fast.lbfgs import LBFGS
-from jclf.models.batches import padded_batch
-from jclf.models.candidate import Candidate, Context, Fit, History, Labels, Params, Probabilities
-from jclf.models.examples import Encoded, Examples, Shape
-from jclf.models.inference import diagnose
-from jclf.models.scaling import Scaling, column_means, row_blocks, scaling_for
-from jclf.models.single import train_one
-from jclf.models.terms import design, terms_up_to
+from jclf.fast.steering import has_fast_bfloat16, steering, wide_vectors
+from jclf.models.built_in import BuiltIn
+from jclf.models.candidate import Fit
+from jclf.models.settings import require_choice, require_count, require_number, require_unset
+from jclf.training.batches import padded_batch
+from jclf.training.devices import full_precision, host_float64, shared_shape
+from jclf.training.diagnosis import diagnose
+from jclf.training.examples import Encoded, Examples, Labels, Probabilities, Shape
+from jclf.training.history import History
+from jclf.training.job import Context
+from jclf.training.lbfgs import lbfgs
+from jclf.training.loop import Problem
+from jclf.training.networks import train_one
+from jclf.training.programs import Program, program
+from jclf.training.recipe import Recipe
+from jclf.training.scaling import Scaling, column_means, row_blocks, scaling_for
+from jclf.training.stopping import Stopping
+from jclf.training.terms import design, terms_up_to
 
 NEWTON_SIZE = 400
 """Up to this many coefficients, Newton's method in float64 is both quicker and more exact than L-BFGS."""
 MAX_NEWTON_SIZE = 4_000
 WHITENED_TERMS = 2_048
-_newton, _proximal = Program(logistic.newton), Program(logistic.proximal)
+_newton, _proximal = Program(logistic.newton, wide_vectors), Program(logistic.proximal, wide_vectors)
 
 
 @dataclass(frozen=True, repr=False)
-class Logistic(Candidate):
+class Logistic(BuiltIn):
     """Binary or multinomial logistic regression, minimising Σ weight · log loss + l2 · ½ Σ P² + l1 · Σ |P|.
 
     Attributes:
@@ -61,17 +67,21 @@ class Logistic(Candidate):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_number("l2", at_least=0)
-        self._require_number("threshold", above=0, below=1)
-        self._require_number("learning_rate", above=0)
-        self._require_number("tolerance", at_least=0)
-        self._require_count("degree")
-        self._require_count("epochs")
-        self._require_choice("solver", (None, "newton", "lbfgs", "gd"))
-        self._require_number("l1", at_least=0)
-        self._require_choice("intercept", (True, False, "penalised"))
+        require_number(self, "l2", at_least=0)
+        require_number(self, "threshold", above=0, below=1)
+        require_number(self, "learning_rate", above=0)
+        require_number(self, "tolerance", at_least=0)
+        require_count(self, "degree")
+        require_count(self, "epochs")
+        require_choice(self, "solver", (None, "newton", "lbfgs", "gd"))
+        require_number(self, "l1", at_least=0)
+        require_choice(self, "intercept", (True, False, "penalised"))
         if self.l1 and self.solver:
             raise InputError("An l1 penalty has a solver of its own. Leave solver unset.")
+        if self.solver != "gd":
+            require_unset(self, "learning_rate", 'it is the step of solver="gd"')
+        if self.l1 or self.solver in ("newton", "gd"):
+            require_unset(self, "tolerance", "it is for L-BFGS")
 
     @property
     def _unpenalised(self) -> bool:
@@ -141,25 +151,22 @@ class Logistic(Candidate):
                 history = history._replace(status="separable")
         return Fit(params, history)
 
-    def scores(self, params: Params, x: Encoded) -> Float[np.ndarray, "rows outputs"]:
+    def scores(self, params: dict[str, np.ndarray], x: Encoded) -> Float[np.ndarray, "rows outputs"]:
         scaling, terms, p = Scaling.of(params), params["terms"], params["coefficients"]
         # einsum, unlike BLAS, gives a row the same bits whatever rows are beside it.
         by_output = np.ascontiguousarray(p.T)
         blocks = (design(x[rows], scaling, terms, np.float64) for rows in row_blocks(x))
         return np.concatenate([np.einsum("rt,ot->ro", block, by_output) for block in blocks])
 
-    def probabilities(self, params: Params, x: Encoded) -> Probabilities:
-        scores = self.scores(params, x)
-        scores = np.pad(scores, ((0, 0), (int(scores.shape[1] == 1), 0)))  # σ(s) is the softmax of (0, s)
-        with np.errstate(invalid="ignore"):  # a diverged fit is reported by its status
-            return np.exp(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
+    def probabilities(self, params: dict[str, np.ndarray], x: Encoded) -> Probabilities:
+        return shares_from(self.scores(params, x))
 
-    def apply(self, params: Params, x: Float[Array, "rows features"]) -> Float[Array, "rows classes"]:
+    def apply(self, params: dict[str, np.ndarray], x: Float[Array, "rows features"]) -> Float[Array, "rows classes"]:
         factors = jnp.pad(Scaling.of(params).traced(x), ((0, 0), (0, 1)), constant_values=1)
         terms, p = factors[:, params["terms"]].prod(axis=2), params["coefficients"]
         return class_probabilities(jnp.matmul(terms, p[:-1], precision="highest") + p[-1:])
 
-    def predict(self, params: Params, x: Encoded) -> tuple[Labels, Probabilities]:
+    def predict(self, params: dict[str, np.ndarray], x: Encoded) -> tuple[Labels, Probabilities]:
         labels, probabilities = super().predict(params, x)
         if self.threshold != 0.5:
             labels = (probabilities[:, 1] > self.threshold).astype(np.intp)
@@ -191,15 +198,28 @@ class Logistic(Candidate):
     def _by_loop(
         self, start: np.ndarray, batch: Batch, penalty: float, rows: int, key: PRNGKeyArray, context: Context
     ) -> tuple[np.ndarray, History]:
-        solver: Solver
-        if self.solver == "gd":
-            basis, stopping = np.ones(len(start), np.float32), Stopping.after()
-            solver = OptaxSolver.descent(self.learning_rate)
-        else:
-            basis, stopping, solver = _whitening(batch, penalty), Stopping.after(8, self.tolerance), LBFGS.of(start.T)
-        learner = logistic.Preconditioned(basis, np.float32(penalty))
-        theta, history = train_one(Problem(learner, solver, stopping, batch, rows), start.T, key, self.epochs, context)
+        descends = self.solver == "gd"
+        basis = np.ones(len(start), np.float32) if descends else _whitening(batch, penalty)
+        recipe = Recipe(
+            objective=_objective,
+            constants={"basis": basis, "penalty": np.float32(penalty)},
+            optimizer=optax.sgd if descends else lbfgs,
+            settings={"learning_rate": np.float32(self.learning_rate)} if descends else {},
+            stopping=Stopping.after(self.epochs, None if descends else 8, self.tolerance),
+            steering=steering(start, in_minibatches=False),
+        )
+        theta, history = train_one(Problem(recipe, batch, rows), start.T, key, context)
         return (basis @ theta.T if basis.ndim == 2 else basis[:, None] * theta.T), history
+
+
+def shares_from(scores: Float[np.ndarray, "rows outputs"]) -> Probabilities:
+    scores = np.pad(scores, ((0, 0), (int(scores.shape[1] == 1), 0)))  # σ(s) is the softmax of (0, s)
+    with np.errstate(invalid="ignore"):  # a diverged fit is reported by its status
+        return np.exp(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
+
+
+def _objective(apply: None, theta: Array, batch: Batch, key: PRNGKeyArray, basis: Array, penalty: Array) -> Array:
+    return logistic.preconditioned_loss(theta, batch, basis, penalty)
 
 
 def _whitening(batch: Batch, penalty: float) -> np.ndarray:
@@ -221,7 +241,7 @@ def _whitening(batch: Batch, penalty: float) -> np.ndarray:
     return solve_triangular(factor, np.eye(terms)).astype(np.float32)
 
 
-@program()
+@program(hints=wide_vectors)
 @full_precision
 def _second_moments(batch: Batch) -> Float[Array, "terms terms"]:
     """They only steer the search, so the rows may be rounded."""

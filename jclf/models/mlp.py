@@ -1,36 +1,52 @@
-"""`MLP`: `Network` with `core.layers.Layers` as its module, and defaults that follow the data."""
+"""`MLP`: the recipe for `core.layers.Layers`, with defaults that follow the data."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
-import jax
-import numpy as np
 import optax
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import PRNGKeyArray
 
-from jclf.core import activations, layers
-from jclf.core.devices import shared_shape
-from jclf.core.layers import Layer, Layers
-from jclf.core.learners import OptaxSolver
+from jclf.core.activations import ACTIVATIONS
+from jclf.core.layers import Layers
 from jclf.core.losses import output_count
 from jclf.errors import InputError
-from jclf.fast.lbfgs import LBFGS
-from jclf.models import mlp_packing
-from jclf.models.batches import Batches
-from jclf.models.candidate import Job, Params
-from jclf.models.examples import Examples, Shape
-from jclf.models.identity import Code
-from jclf.models.settings import Unsaved, is_optimizer
-from jclf.models.trainable import Setup, Trainable
+from jclf.fast import packing
+from jclf.models.settings import Unsaved, require_choice, require_count, require_number, require_unset
+from jclf.models.trainable import LARGE_DATA, Trainable, check_hidden, check_training_settings, loss_function, widths_of
+from jclf.training import networks
+from jclf.training.batches import Batching
+from jclf.training.devices import BLOCK_ROWS
+from jclf.training.examples import Shape
+from jclf.training.grouping import grouped
+from jclf.training.job import Job
+from jclf.training.lbfgs import lbfgs
+from jclf.training.networks import Setup
+from jclf.training.optimizers import is_optimizer
+from jclf.training.recipe import Recipe
+from jclf.training.stopping import Stopping
 
 SMALL_ROWS = 2_000
 MAX_WEIGHTS = 20_000_000
 MAX_BYTES = 8_000_000_000
-RATES = {"gd": 0.3, "sgd": 0.1, "adam": 0.003, "lbfgs": 1.0}
+PATIENCE = 20
+RATES = {"gd": 0.3, "sgd": 0.1, "adam": 0.003, "lbfgs": None}
+
+
+@dataclass(frozen=True)
+class NamedSolver:
+    """Adam, or descent with any momentum, as a function of the learning rate. A schedule is multiplied by that."""
+
+    name: str
+    momentum: float = 0.0
+    schedule: Any = 1.0
+
+    def __call__(self, learning_rate: float) -> optax.GradientTransformation:
+        if self.name == "adam":
+            return optax.chain(optax.adam(self.schedule), optax.scale(learning_rate))
+        return optax.chain(optax.sgd(self.schedule, self.momentum or None, nesterov=True), optax.scale(learning_rate))
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,9 +66,11 @@ class MLP(Trainable):
         init_range: Start from weights uniform on ±init_range, instead of Glorot's range.
         early_stopping: Watch the loss on `validation_fraction` of the training rows, and keep the best epoch.
         patience: Stop after this many epochs that gain less than `tolerance` in mean loss. None: never.
+            "auto" is 20, or None where the loss is noisy or a schedule is meant to run to its end.
         loss: "cross_entropy", "squared_error", or `loss(logits, labels)` with a value for each row.
         dropout: The share of hidden units to leave out at each step.
         precision: Of the matrix products in training: "float32", "tensorfloat32" or "bfloat16"; see `precision_for`.
+        packing: False trains it alone, by `Layers.apply` under a `vmap` over seeds. Only speed and rounding change.
     """
 
     hidden: Any = 10
@@ -68,48 +86,43 @@ class MLP(Trainable):
     early_stopping: bool = False
     validation_fraction: float = 0.15
     tolerance: float = 1e-5
-    patience: int | None = 20
+    patience: Any = "auto"
     loss: Any = "cross_entropy"
     dropout: float = 0.0
     precision: str | None = None
+    packing: bool = True
 
     code_to_predict: ClassVar[str | None] = "activation"
     always_shown: ClassVar[tuple[str, ...]] = ("hidden", "activation")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_hidden()
-        if not (isinstance(self.activation, str) or callable(self.activation)):
-            raise InputError(f"activation must be one name or function, not {self.activation!r}. See jclf.grid.")
-        if isinstance(self.activation, str) and self.activation not in activations.ACTIVATIONS:
-            names = ", ".join(activations.ACTIVATIONS)
-            raise InputError(f"Unknown activation {self.activation!r}. Use {names} or a function.")
-        self._check_training_settings()
-        self._require_choice("reduction", ("mean", "sum"))
-        if self.learning_rate is not None and not callable(self.learning_rate):
-            self._require_number("learning_rate", above=0)
-        if self.init_range is not None:
-            self._require_number("init_range", above=0)
-        self._require_number("momentum", at_least=0, below=1)
-        self._require_number("dropout", at_least=0, below=1)
-        self._check_solver()
+    def recipe(self, shape: Shape) -> Recipe:
+        own = self.resolved(shape)
+        optimizer: Any
+        settings: dict[str, float]
+        if not isinstance(own.solver, str):
+            optimizer, settings = lambda: own.solver, {}
+        elif own.solver == "lbfgs":
+            optimizer, settings = lbfgs, {}
+        elif callable(own.learning_rate):
+            optimizer, settings = NamedSolver(own.solver, own.momentum, own.learning_rate), {"learning_rate": 1.0}
+        else:
+            optimizer, settings = NamedSolver(own.solver, own.momentum), {"learning_rate": own.learning_rate}
+        validation_fraction = own.validation_fraction if own.early_stopping else None
+        return Recipe(
+            module=own.module_for(shape.classes, shape.numbers),
+            loss=loss_function(own.loss),
+            l2=own.l2,
+            optimizer=optimizer,
+            settings=settings,
+            summed=own.reduction == "sum",
+            batching=Batching(own.batch_size, own.scale, own.class_weight, validation_fraction, "generous"),
+            stopping=Stopping.after(own.epochs or 1, own.patience, own.tolerance),
+        )
 
-    def _check_solver(self) -> None:
-        if not (is_optimizer(self.solver) or isinstance(self.solver, Unsaved)):
-            self._require_choice("solver", (None, *RATES))
-        elif self.learning_rate is not None or self.momentum:
-            raise InputError("An Optax optimiser has its own learning rate and momentum. Give them to it.")
-        if self.solver == "lbfgs" and self.activation == "threshold":
-            raise InputError("Threshold units have only a surrogate gradient, which L-BFGS cannot use. Try adam.")
-        if self.solver == "lbfgs" and (self.dropout or callable(self.learning_rate)):
-            raise InputError("L-BFGS searches for its own step on a fixed loss, so it takes no schedule or dropout.")
-        if self.solver == "lbfgs" and self.precision not in (None, "float32"):
-            raise InputError("L-BFGS compares losses that differ only slightly, so its precision must be float32.")
-        if self.solver in ("gd", "lbfgs") and self.batch_size is not None:
-            raise InputError(f"{self.solver} uses all rows at each step. For a batch_size, use sgd or adam.")
-
-    def sizes(self, shape: Shape) -> tuple[int, ...]:
-        return (self.inputs(shape), *self.widths, self._outputs(shape))
+    def module_for(self, classes: int, numbers: int) -> Layers:
+        activation = ACTIVATIONS[self.activation].function if isinstance(self.activation, str) else self.activation
+        gain = 4 if self.activation == "logistic" else 1
+        return Layers(widths_of(self.hidden), self._outputs(classes), activation, self.dropout, self.init_range, gain)
 
     def resolved(self, shape: Shape) -> Self:
         asks_for_steps = self.learning_rate or self.batch_size or self.dropout or self.activation == "threshold"
@@ -122,21 +135,69 @@ class MLP(Trainable):
             batch_size = self.batch_size or (32 if solver == "sgd" else 200)
             updates = 20_000 if solver == "sgd" else 4_000
             epochs = max(20, updates // math.ceil(shape.rows / batch_size))
-        rate = self.learning_rate or RATES.get(solver)
-        # Dropout makes the loss noisy, and a schedule is meant to be run to its end. A pause then means nothing.
-        runs_to_the_end = (self.dropout or callable(rate) or not isinstance(solver, str)) and not self.early_stopping
-        patience = None if runs_to_the_end and self.patience == MLP.patience else self.patience
-        return replace(
-            self,
-            solver=solver,
-            batch_size=batch_size,
-            epochs=self.epochs or epochs,
-            learning_rate=rate,
-            patience=patience,
-        )
+        rate = self.learning_rate or (RATES[solver] if isinstance(solver, str) else None)
+        epochs, patience = self.epochs or epochs, self._patience()
+        return replace(self, solver=solver, batch_size=batch_size, epochs=epochs, learning_rate=rate, patience=patience)
+
+    def _patience(self) -> int | None:
+        """Dropout makes the loss noisy, and a schedule is meant to be run to its end. A pause then means nothing."""
+        runs_to_the_end = self.dropout or callable(self.learning_rate) or not isinstance(self.solver, str | None)
+        automatic = None if runs_to_the_end and not self.early_stopping else PATIENCE
+        return automatic if self.patience == "auto" else self.patience
+
+    def _outputs(self, classes: int) -> int:
+        """A user's loss gets a logit for each class, even for two, as Optax's losses expect."""
+        return output_count(classes) if isinstance(self.loss, str) else classes
+
+    def sizes(self, shape: Shape) -> tuple[int, ...]:
+        return (self.inputs(shape), *widths_of(self.hidden), self._outputs(shape.classes))
 
     def complexity(self, shape: Shape) -> float:
         return sum((inputs + 1) * units for inputs, units in pairwise(self.sizes(shape)))
+
+    # What is refused
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_hidden(self)
+        if not (isinstance(self.activation, str) or callable(self.activation)):
+            raise InputError(f"activation must be one name or function, not {self.activation!r}. See jclf.grid.")
+        if isinstance(self.activation, str) and self.activation not in ACTIVATIONS:
+            raise InputError(f"Unknown activation {self.activation!r}. Use {', '.join(ACTIVATIONS)} or a function.")
+        check_training_settings(self)
+        require_choice(self, "reduction", ("mean", "sum"))
+        if self.patience != "auto":
+            require_count(self, "patience", optional=True)
+        if self.learning_rate is not None and not callable(self.learning_rate):
+            require_number(self, "learning_rate", above=0)
+        if self.init_range is not None:
+            require_number(self, "init_range", above=0)
+        require_number(self, "momentum", at_least=0, below=1)
+        require_number(self, "dropout", at_least=0, below=1)
+        if self._patience() is None:
+            require_unset(self, "tolerance", "it runs all its epochs unless you give it a patience")
+        if self.hidden == ():
+            require_unset(self, "dropout", "there are no hidden units")
+        self._check_solver()
+
+    def _check_solver(self) -> None:
+        if not (is_optimizer(self.solver) or isinstance(self.solver, Unsaved)):
+            require_choice(self, "solver", (None, *RATES))
+        elif self.learning_rate is not None or self.momentum:
+            raise InputError("An Optax optimiser has its own learning rate and momentum. Give them to it.")
+        if self.solver not in ("gd", "sgd") and not (self.solver is None and self.momentum):
+            for name in ("momentum", "reduction"):
+                require_unset(self, name, 'it is for solver="gd" or "sgd"')
+        if self.solver in ("gd", "lbfgs") and self.batch_size is not None:
+            raise InputError(f"{self.solver} uses all rows at each step. For a batch_size, use sgd or adam.")
+        if self.solver == "lbfgs":
+            require_unset(self, "learning_rate", "L-BFGS searches for its own step")
+            if self.activation == "threshold":
+                raise InputError("Threshold units have only a surrogate gradient, which L-BFGS cannot use. Try adam.")
+            if self.dropout:
+                raise InputError("L-BFGS searches for its step on a fixed loss, so it takes no dropout.")
+            if self.precision not in (None, "float32"):
+                raise InputError("L-BFGS compares losses that differ only slightly, so its precision must be float32.")
 
     def check(self, shape: Shape, train_rows: int) -> None:
         if (weights := self.complexity(shape)) > MAX_WEIGHTS:
@@ -146,75 +207,67 @@ class MLP(Trainable):
                 f"{self} needs about {needed / 1e9:,.0f} GB on {shape.rows:,} rows, and the limit is "
                 f"{MAX_BYTES / 1e9:.0f} GB. Use fewer units or rows."
             )
-        rows = shape.classes + 3
-        self.check_loss(np.zeros((rows, self._outputs(shape)), np.float32), np.zeros(rows, np.int32))
+
+    # Packing, which changes only the speed
 
     @classmethod
     def bundles(cls, candidates: Sequence[Self], shape: Shape) -> list[list[Self]]:
-        return mlp_packing.bundles(candidates, shape)
+        """Networks train together if they see the same batches. Size, activation, step and penalty may differ."""
+        packable = {alike[0].activation: alike[0]._has_packable_units() for alike in grouped(candidates, _activation)}
+
+        def what_must_agree(network: Self) -> Any:
+            if not (network._has_packable_training() and packable[network.activation]):
+                return network
+            n = network.resolved(shape)
+            schedule = n.learning_rate if callable(n.learning_rate) else None
+            training = n.solver, n.momentum, schedule, n.loss, n.epochs, network.precision_for(shape)
+            return len(widths_of(n.hidden)), network.known_recipe(shape).batching, training
+
+        bundles: list[list[Self]] = []
+        for group in grouped(candidates, what_must_agree):
+            bundles.append([])
+            for network in (network for alike in grouped(group, _activation) for network in alike):
+                if bundles[-1] and not packing.fit_together(*_outline([*bundles[-1], network], shape)):
+                    bundles.append([])
+                bundles[-1].append(network)
+        return bundles
+
+    @classmethod
+    def set_up(cls, side_by_side: Sequence[Self], job: Job, keys: PRNGKeyArray) -> Setup:
+        first, shape = side_by_side[0], job.train.shape
+        alone, solver = super().set_up([first], job, keys), first.resolved(shape).solver
+        suits_gram = solver in ("gd", "sgd") and packing.suits_gram(alone)
+        # Even one network gains from the transposed products on large data, and from the Gram form on wide data.
+        pays = len(side_by_side) > 1 or suits_gram or alone.x.size > LARGE_DATA
+        if not (pays and first._has_packable_training() and (len(side_by_side) > 1 or first._has_packable_units())):
+            return alone
+        others = [
+            networks.set_up(network.known_recipe(shape), job, keys, alone.queries) for network in side_by_side[1:]
+        ]
+        together = packing.packed([alone, *others], uses_lbfgs=solver == "lbfgs")
+        return packing.in_gram_form(together, job.context.mesh) if suits_gram else together
 
     @classmethod
     def working_bytes(cls, bundle: Sequence[Self], shape: Shape) -> int:
-        return mlp_packing.working_bytes(bundle, shape)
+        return packing.working_bytes(*_outline(bundle, shape))
 
-    @classmethod
-    def setup(cls, bundle: Sequence[Self], job: Job, keys: PRNGKeyArray) -> Setup:
-        network, train = bundle[0], job.train
-        batches = network.batches(job, shared_shape(train.capacity, train.width))
-        starts = [[each.initial_layers(key, train, batches.x.shape[1]) for each in bundle] for key in keys]
-        if len(bundle) > 1 or mlp_packing.pays_alone(network, job, batches):
-            return mlp_packing.packed_setup(bundle, starts, job, batches)
+    def maps_over_seeds(self, shape: Shape) -> bool:
+        return not self.packing or super().maps_over_seeds(shape)
 
-        by_seed = [layers.as_variables(start) for (start,) in starts]
-        solver: Any = OptaxSolver(network.unscaled_optimizer, np.float32(network.rate(batches)))
-        if network.solver == "lbfgs":
-            solver = LBFGS.of(by_seed[0]["params"])
-        learner = network.flax_learner(network.module(network._outputs(train.shape)), train, batches)
-        return Setup(learner, solver, jax.tree.map(lambda *leaves: np.stack(leaves), *by_seed), batches)
+    def _has_packable_training(self) -> bool:
+        """A user's optimiser might mix the networks' weights, as clipping by norm does."""
+        is_built_in = isinstance(self.solver, str | None) and isinstance(self.loss, str)
+        return self.packing and is_built_in and not self.dropout and self.hidden != ()
 
-    def module(self, outputs: int) -> Layers:
-        return Layers(self.widths, outputs, self.activation_function.value, self.dropout)
+    def _has_packable_units(self) -> bool:
+        return isinstance(self.activation, str) or packing.is_elementwise(self.activation)
 
-    def initial_layers(self, key: PRNGKeyArray, train: Examples, width: int) -> list[Layer]:
-        """The starting weights with rows of zeros for the columns that are padding."""
-        features, shape = train.x.shape[1], train.shape
-        sizes, gain = (features, *self.widths, self._outputs(shape)), 4 if self.activation == "logistic" else 1
-        (kernel, bias), *later = layers.initial_layers(key, sizes, self.init_range, gain)
-        return [Layer(np.pad(kernel, ((0, width - features), (0, 0))), bias), *later]
 
-    def _outputs(self, shape: Shape) -> int:
-        """A user's loss gets a logit for each class, even for two, as Optax's losses expect."""
-        return output_count(shape.classes) if isinstance(self.loss, str) else shape.classes
+def _activation(network: MLP) -> Any:
+    return network.activation
 
-    @property
-    def activation_function(self) -> Code:
-        return Code(
-            activations.ACTIVATIONS[self.activation].function if isinstance(self.activation, str) else self.activation
-        )
 
-    @property
-    def unscaled_optimizer(self) -> Code:
-        """What makes the Optax optimiser. A fixed step is left to `rate`, so that changing it compiles nothing."""
-        solver, step = self.solver, self.learning_rate if callable(self.learning_rate) else 1.0
-        if not isinstance(solver, str):
-            return Code(lambda: solver)
-        if solver == "adam":
-            return Code(partial(optax.adam, step))
-        return Code(partial(optax.sgd, step, self.momentum or None, nesterov=True))
-
-    def rate(self, batches: Batches) -> float:
-        """The factor on that optimiser's steps. The loss is always a mean, so descending a sum is a longer step."""
-        rate = self.learning_rate if isinstance(self.learning_rate, float) else 1.0
-        if self.reduction == "sum" and self.solver in ("gd", "sgd"):
-            rate *= batches.total_weight * min(1, (self.batch_size or batches.rows) / batches.rows)
-        return rate
-
-    def to_params(self, variables: PyTree, train: Examples) -> Params:
-        params: Params = {}
-        for depth, (kernel, bias) in enumerate(layers.as_layers(variables)):
-            params |= {f"kernel{depth}": kernel if depth else kernel[: train.x.shape[1]], f"bias{depth}": bias}
-        return params
-
-    def flax(self, params: Params) -> tuple[Layers, PyTree]:
-        trained = [Layer(params[f"kernel{depth}"], params[f"bias{depth}"]) for depth in range(len(self.widths) + 1)]
-        return self.module(len(trained[-1].bias)), layers.as_variables(trained)
+def _outline(bundle: Sequence[MLP], shape: Shape) -> tuple[packing.Sizes, int, bool]:
+    """What a pack's memory depends on."""
+    rows = min(shape.rows, max(bundle[0].step_rows(shape), BLOCK_ROWS))
+    return [network.sizes(shape) for network in bundle], rows, bundle[0].known_recipe(shape).optimizer is lbfgs

@@ -1,50 +1,75 @@
-"""`Network`: your own Flax module, Optax optimiser and loss as a candidate."""
+"""`Network`: a recipe that you state yourself, from any Flax module, Optax optimiser and objective."""
 
-import dataclasses
+import inspect
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from typing import Any, ClassVar, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, wraps
+from typing import Any, ClassVar, Self, TypeVar
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
-from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import PRNGKeyArray, PyTree
 
-from jclf.core.learners import FlaxLearner, OptaxSolver, mode_arguments
-from jclf.core.losses import Batch
-from jclf.core.programs import program
 from jclf.errors import InputError
-from jclf.models.candidate import Job, Params
-from jclf.models.examples import Examples, Shape
-from jclf.models.identity import Code, fingerprint
-from jclf.models.settings import Unsaved, is_optimizer, show
-from jclf.models.trainable import Setup, Trainable
+from jclf.models.built_in import no_setting
+from jclf.models.settings import (
+    Unsaved,
+    as_json,
+    changed_fields,
+    comparable,
+    fields_of,
+    require_count,
+    require_unset,
+    show,
+)
+from jclf.models.trainable import Trainable, check_training_settings, loss_function
+from jclf.training.batches import Batching
+from jclf.training.examples import Shape
+from jclf.training.optimizers import is_optimizer
+from jclf.training.recipe import Recipe, kernels
+from jclf.training.stopping import Stopping
 
-PREFIX = "variables/"
+Kind = TypeVar("Kind", bound=type)
 
 
+def _with_optimizer_settings(kind: Kind) -> Kind:
+    """Let the dataclass take keywords beyond its fields, and keep them as `optimizer_settings`."""
+    init, own = kind.__init__, {each.name for each in fields(kind)}  # type: ignore[misc]
+
+    @wraps(init)
+    def gather(self: Any, *given: Any, optimizer_settings: Any = (), **named: Any) -> None:
+        others = {name: named.pop(name) for name in list(named) if name not in own}
+        others = {name: value.item() if isinstance(value, np.generic) else value for name, value in others.items()}
+        init(self, *given, optimizer_settings=dict(optimizer_settings) | others, **named)
+
+    kind.__init__ = gather  # type: ignore[misc]
+    return kind
+
+
+@_with_optimizer_settings
 @dataclass(frozen=True, repr=False, eq=False)
 class Network(Trainable):
-    """Any Flax Linen module, trained to minimise Σ weight · loss + l2 · ½ Σ kernel².
+    """Any Flax Linen module, trained to minimise Σ weight · loss + l2 · ½ Σ kernel², or an objective of your own.
 
     The module gets scaled rows: rows × features, or for images rows × height × width × channels. It returns a logit
-    for each class, or one for two classes. If its call takes `train`, it gets that, and a "dropout" key. Collections
-    such as `batch_stats` are carried and saved.
+    for each class, or one for two classes. Any other keyword, such as `learning_rate`, is a setting of the optimiser.
 
     Attributes:
-        optimizer: Any Optax optimiser. By default Adam, with a step of 0.001.
+        optimizer: An Optax optimiser, or a function of named settings that makes one. If that takes `steps`, it gets
+            the number of updates in the run. By default Adam, with a step of 0.001.
         loss: "cross_entropy", "squared_error", or `loss(logits, labels)` with a value for each row.
         epochs: The most passes over the rows. An epoch has ⌈rows / batch_size⌉ steps.
         batch_size: None for all the rows at once.
-        name: Its label in results. By default that is made from the module's fields.
+        name: Its label in results. By default that is made from its settings.
         early_stopping: Watch the loss on `validation_fraction` of the training rows, and keep the best epoch.
         patience: Stop after this many epochs that gain less than `tolerance` in mean loss. None: never.
         precision: Of the matrix products in training: "float32", "tensorfloat32" or "bfloat16"; see `precision_for`.
+        objective: `objective(apply, params, batch, key)` gives the loss of a batch, or that and a dict of numbers to
+            log. `apply(params, x)` gives logits in training mode.
+        start: Flax variables, or some of them, to start from in place of those that `module.init` draws.
+        evaluate_with: `evaluate_with(params, optimizer_state)` gives the parameters to predict with.
     """
 
     module: Any
@@ -59,128 +84,117 @@ class Network(Trainable):
     tolerance: float = 1e-5
     patience: int | None = None
     precision: str | None = None
+    objective: Any = None
+    start: Any = None
+    evaluate_with: Any = None
+    optimizer_settings: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
     code_to_predict: ClassVar[str | None] = "module"
 
+    def recipe(self, shape: Shape) -> Recipe:
+        validation_fraction = self.validation_fraction if self.early_stopping else None
+        return Recipe(
+            module=self.module,
+            start=self.start,
+            loss=loss_function(self.loss),
+            objective=self.objective,
+            l2=self.l2 or None,
+            optimizer=self._optimizer_function(),
+            settings=({"learning_rate": 1e-3} if self.optimizer is None else {}) | dict(self.optimizer_settings),
+            evaluate_with=self.evaluate_with,
+            batching=Batching(self.batch_size, self.scale, self.class_weight, validation_fraction),
+            stopping=Stopping.after(self.epochs, self.patience, self.tolerance),
+            row_shape=(*shape.image, 1)[:3] if shape.image else (-1,),  # Even grey images get an axis of channels.
+        )
+
+    def module_for(self, classes: int, numbers: int) -> nn.Module:
+        return self.module
+
+    def complexity(self, shape: Shape) -> float:
+        return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self.known_recipe(shape).shapes["params"]))
+
+    def maps_over_seeds(self, shape: Shape) -> bool:
+        weights = kernels(self.known_recipe(shape).shapes["params"])
+        return super().maps_over_seeds(shape) and all(leaf.ndim < 3 for leaf in weights)  # A convolution is much work.
+
+    def _optimizer_function(self) -> Any:
+        return (lambda: self.optimizer) if is_optimizer(self.optimizer) else self.optimizer or optax.adam
+
+    # Its settings
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.module, nn.Module):
+        if not isinstance(self.module, nn.Module | Unsaved):
             raise InputError(
                 f"module must be an instance of a Flax Linen module, such as Small(8), not {self.module!r}."
             )
-        if not (self.optimizer is None or is_optimizer(self.optimizer) or isinstance(self.optimizer, Unsaved)):
+        for name in ("objective", "evaluate_with"):
+            if not (getattr(self, name) is None or callable(getattr(self, name))):
+                raise InputError(f"{name} must be a function, not {getattr(self, name)!r}.")
+        if not isinstance(self.start, Mapping | Unsaved | None):
+            raise InputError("start must be Flax variables, such as the second of what model.flax() gives.")
+        require_count(self, "epochs")
+        require_count(self, "patience", optional=True)
+        check_training_settings(self)
+        if self.objective and not self.early_stopping and callable(self.loss):
+            require_unset(self, "loss", "the objective takes its place")
+        self._check_optimizer()
+
+    def _check_optimizer(self) -> None:
+        if not callable(function := self._optimizer_function()):
             raise InputError(f"optimizer must be an Optax optimiser, such as optax.adam(1e-3), not {self.optimizer!r}.")
-        self._require_count("epochs")
-        self._check_training_settings()
+        if "steps" in self.optimizer_settings:
+            raise InputError("jclf gives an optimiser its steps, which follow from epochs and batch_size.")
+        signature = inspect.signature(function)
+        supplied = (
+            {"steps": 1} if "steps" in signature.parameters else {"learning_rate": 1} if not self.optimizer else {}
+        )
+        try:
+            signature.bind(**supplied | dict(self.optimizer_settings))
+        except TypeError as error:
+            built = " It is already built: give a function, such as optax.adamw." * is_optimizer(self.optimizer)
+            raise InputError(f"Network's other keywords must suit its Optax optimiser: {error}.{built}") from None
 
     @property
-    def module_fields(self) -> dict[str, Any]:
-        names = [field.name for field in dataclasses.fields(self.module) if field.name not in ("parent", "name")]
-        return {name: getattr(self.module, name) for name in names}
+    def _own_settings(self) -> dict[str, Any]:
+        return {name: value for name, value in super().settings.items() if name != "optimizer_settings"}
 
     @property
-    def described(self) -> dict[str, Any]:
-        """The module's fields count as settings, so that they can be gridded, tabulated and plotted."""
-        return self.settings | {name: value for name, value in self.module_fields.items() if name not in self.settings}
+    def _module_fields(self) -> dict[str, Any]:
+        return fields_of(self.module) if isinstance(self.module, nn.Module) else {}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those of the optimiser and the module's fields count too, so that they can be gridded and tabulated."""
+        own = self._own_settings | dict(self.optimizer_settings)
+        return own | {name: value for name, value in self._module_fields.items() if name not in own}
 
     def with_settings(self, **changes: Any) -> Self:
-        own = {name: value for name, value in changes.items() if name in self.settings}
-        fields = {name: value for name, value in changes.items() if name not in own}
-        return replace(self, **own | {"module": own.get("module", self.module).clone(**fields)})
+        own = self._own_settings.keys() | self.optimizer_settings.keys()
+        module = changes.pop("module", self.module)
+        of_module = {name: changes.pop(name) for name in list(changes) if name in fields_of(module).keys() - own}
+        function = changes.get("optimizer", self._optimizer_function())
+        takes = inspect.signature(function).parameters if callable(function) else {}
+        if unknown := changes.keys() - own - takes.keys():
+            raise no_setting(self.kind, min(unknown), {**self.settings, **takes})
+        return replace(self, module=module.clone(**of_module) if of_module else module, **changes)
 
-    def complexity(self, shape: Shape) -> float:
-        return sum(math.prod(leaf.shape) for leaf in self._weight_shapes(shape))
-
-    def has_tiny_steps(self, shape: Shape) -> bool:
-        convolves = any(leaf.ndim > 2 for leaf in self._weight_shapes(shape))  # few weights, but much work
-        return not convolves and super().has_tiny_steps(shape)
-
-    def check(self, shape: Shape, train_rows: int) -> None:
-        """Trace the module and the loss, which computes nothing, to see that the parts fit the data and each other."""
-        rows = shape.classes + 3  # unlike the number of logits, so that the two cannot be confused
-        batch = Batch.of(np.zeros((rows, self.inputs(shape)), np.float32), np.zeros(rows, np.int32))
-        learner = FlaxLearner(self.module, self.loss_function, None, row_shape=_row_shape(shape))
-        variables = _variable_shapes(Code(self.module), self.inputs(shape), _row_shape(shape))
-        logits = jax.eval_shape(learner.logits, variables, batch.x)
-        fitting = [(rows, shape.classes), *[(rows, 1), (rows,)] * (shape.classes == 2)]
-        if (found := getattr(logits, "shape", type(logits).__name__)) not in fitting:
-            raise InputError(
-                f"{self} gives {found} for {rows} rows, but {shape.classes} classes need logits of shape "
-                f"{' or '.join(map(str, fitting))}."
-            )
-        self.check_loss(logits, batch.y)
-
-    @classmethod
-    def setup(cls, bundle: Sequence[Self], job: Job, keys: PRNGKeyArray) -> Setup:
-        (network,), train = bundle, job.train
-        # A module may mix the rows of a batch, so a full batch is not padded with zeros.
-        in_batches = network.batch_size is not None and network.batch_size < len(train)
-        batches = network.batches(job, (train.capacity if in_batches else len(train), train.x.shape[1]))
-        learner = network.flax_learner(network.module, train, batches, _row_shape(train.shape))
-        optimizer = optax.adam(1e-3) if network.optimizer is None else network.optimizer
-        variables = initial_variables(learner.module, keys, train.x.shape[1], learner.row_shape)
-        return Setup(learner, OptaxSolver(Code(lambda: optimizer), np.float32(1)), variables, batches)
-
-    def to_params(self, variables: PyTree, train: Examples) -> Params:
-        return flat_variables(variables) | {"row_shape": np.array(_row_shape(train.shape))}
-
-    def flax(self, params: Params) -> tuple[nn.Module, PyTree]:
-        return self.module, nested_variables(params)
-
-    def row_shape(self, params: Params) -> tuple[int, ...]:
-        return tuple(params["row_shape"].tolist())
-
-    def _weight_shapes(self, shape: Shape) -> list[Any]:
-        return jax.tree.leaves(_variable_shapes(Code(self.module), self.inputs(shape), _row_shape(shape))["params"])
+    def to_json(self) -> dict[str, Any]:
+        settings = self._own_settings | dict(self.optimizer_settings)
+        return {"kind": self.kind, "settings": {name: as_json(value) for name, value in settings.items()}}
 
     @cached_property
-    def _identity(self) -> str:
-        return fingerprint(self.settings)
+    def _as_written(self) -> Any:
+        return comparable(fields_of(self))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Network) and self._identity == other._identity
+        return isinstance(other, Network) and self._as_written == other._as_written
 
     def __hash__(self) -> int:
-        return hash(self._identity)
+        return hash(self._as_written)
 
     def __repr__(self) -> str:
-        others = [text for text in self._changed_settings() if not text.startswith("module=")]
-        return self.name or f"Network({', '.join([show(self.module), *others])})"
-
-
-def flat_variables(variables: PyTree) -> Params:
-    flat = flatten_dict(nn.meta.unbox(variables), sep="/")
-    # NumPy cannot save the likes of bfloat16, which float32 holds exactly.
-    return {PREFIX + name: leaf if leaf.dtype.kind != "V" else leaf.astype(np.float32) for name, leaf in flat.items()}
-
-
-def nested_variables(params: Params) -> PyTree:
-    return unflatten_dict({name.removeprefix(PREFIX): v for name, v in params.items() if name.startswith(PREFIX)}, "/")
-
-
-def _row_shape(shape: Shape) -> tuple[int, ...]:
-    """Even grey images get an axis of channels, as convolutions expect."""
-    return (*shape.image, 1)[:3] if shape.image else (-1,)
-
-
-# It runs once, and optimising its random generators would take far longer than running them.
-@program(static_argnums=(0, 2, 3), hints=lambda *_: {"xla_backend_optimization_level": 0})
-def initial_variables(module: Code, keys: PRNGKeyArray, features: int, row_shape: tuple[int, ...]) -> PyTree:
-    """`module.init` for each seed's key."""
-    x, mode = jnp.zeros((2, features)).reshape(2, *row_shape), mode_arguments(module, training=False)
-    return jax.vmap(lambda key: module.init({"params": key, "dropout": key}, x, **mode))(keys)
-
-
-@lru_cache(maxsize=256)
-def _variable_shapes(module: Code, features: int, row_shape: tuple[int, ...]) -> PyTree:
-    try:
-        keys = jax.eval_shape(lambda: jax.random.key(0)[None])
-        stacked = initial_variables.jitted(module, keys, features, row_shape).eval_shape(
-            module, keys, features, row_shape
-        )
-    except Exception as error:
-        rows = "rows × height × width × channels" if len(row_shape) > 1 else f"rows × {features} features"
-        raise InputError(f"{show(module.value)} fails on {rows}: {type(error).__name__}: {error}") from error
-    if "params" not in stacked:
-        raise InputError(f"{show(module.value)} has no parameters to train.")
-    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), stacked)
+        own = changed_fields(self, never=("module", "optimizer", "optimizer_settings"))
+        optimizer = {"optimizer": self.optimizer} if self.optimizer else {}
+        named = [f"{name}={show(value)}" for name, value in (optimizer | dict(self.optimizer_settings)).items()]
+        return self.name or f"Network({', '.join([show(self.module), *named, *own])})"

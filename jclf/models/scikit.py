@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pickle import PicklingError
+from types import FunctionType
 from typing import Any, ClassVar, Self
 
 import jax
@@ -11,22 +13,22 @@ from jaxtyping import PRNGKeyArray
 
 from jclf.data.arrays import as_frame
 from jclf.errors import InputError
-from jclf.models.candidate import Candidate, Context, Fit, Labels, Probabilities
-from jclf.models.examples import Encoded, Examples, Shape
-from jclf.models.identity import fingerprint
+from jclf.models.built_in import BuiltIn, no_setting
+from jclf.models.candidate import Fit
 from jclf.models.settings import show
+from jclf.training.examples import Encoded, Examples, Labels, Probabilities, Shape
+from jclf.training.identity import UNKNOWN
+from jclf.training.job import Context
+
+LIBRARIES = ("sklearn", "numpy", "scipy", "pandas", "builtins", "collections", "copyreg", "functools")
 
 
 def is_estimator(value: Any) -> bool:
     return hasattr(value, "get_params") and hasattr(value, "fit") and not isinstance(value, type)
 
 
-def as_candidate(value: Any) -> Any:
-    return ScikitLearn(value) if is_estimator(value) else value
-
-
 @dataclass(frozen=True, repr=False, eq=False)
-class ScikitLearn(Candidate):
+class ScikitLearn(BuiltIn):
     """The estimator gets filled-in, one-hot, unscaled rows, and the user's own labels.
 
     One that picks its own columns, with a `ColumnTransformer`, gets the table as it was read, blanks and all.
@@ -65,16 +67,14 @@ class ScikitLearn(Candidate):
         return True
 
     @property
-    def described(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         return {name: self.estimator.get_params()[name] for name in self.varied}
-
-    @property
-    def setting_names(self) -> list[str]:
-        return list(self.estimator.get_params())
 
     def with_settings(self, **changes: Any) -> Self:
         from sklearn.base import clone
 
+        if unknown := changes.keys() - self.estimator.get_params().keys():
+            raise no_setting(self.kind, min(unknown), self.estimator.get_params())
         return replace(self, estimator=clone(self.estimator).set_params(**changes), varied=(*self.varied, *changes))
 
     def trains_on_host(self, shape: Shape) -> bool:
@@ -87,9 +87,8 @@ class ScikitLearn(Candidate):
     def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
         from sklearn.base import clone
 
-        estimator = clone(self.estimator).set_params(
-            **dict.fromkeys(self._unset_seeds, int(jax.random.key_data(key)[-1]))
-        )
+        estimator = clone(self.estimator)
+        estimator.set_params(**dict.fromkeys(self._unset_seeds, int(jax.random.key_data(key)[-1])))
         params: Any = {"estimator": estimator, "classes": train.data.classes, "schema": train.data.schema}
         labels = train.data.classes[train.y] if train.data.classes.dtype.kind != "f" else train.y
         estimator.fit(self._rows(params, train.x), labels, **self._weights(train))
@@ -116,10 +115,11 @@ class ScikitLearn(Candidate):
         return self.predict(params, x)[1]
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "settings": {"estimator": {"code": repr(self), "fingerprint": fingerprint(self.settings)}},
-        }
+        return {"kind": self.kind, "settings": {"estimator": {"code": repr(self)}}}
+
+    def identified(self, shape: Shape) -> Self:
+        digest, other_code = self._contents
+        return self._knowing(identity=UNKNOWN + digest if other_code else digest)
 
     def _rows(self, params: Any, x: Encoded) -> Any:
         if self.preparation != "raw" or params["schema"].image_shape:
@@ -146,14 +146,29 @@ class ScikitLearn(Candidate):
         ]
 
     @cached_property
-    def _identity(self) -> str:
-        return fingerprint(self.estimator)
+    def _contents(self) -> tuple[str, tuple]:
+        """A digest of all that is in it, and the classes and functions there that a user may have edited."""
+        from joblib.hashing import NumpyHasher
+
+        other_code = []
+
+        class Hasher(NumpyHasher):
+            def save(self, part: Any) -> None:
+                if isinstance(part, type | FunctionType) and str(part.__module__).partition(".")[0] not in LIBRARIES:
+                    other_code.append(part)
+                    part = part.__qualname__
+                super().save(part)
+
+        try:
+            return Hasher().hash(self.estimator), tuple(other_code)
+        except (PicklingError, TypeError):  # It holds something like an open file.
+            return "", (self.estimator,)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ScikitLearn) and self._identity == other._identity
+        return isinstance(other, ScikitLearn) and self._contents == other._contents
 
     def __hash__(self) -> int:
-        return hash(self._identity)
+        return hash(self._contents)
 
     def __repr__(self) -> str:
         if steps := getattr(self.estimator, "steps", None):

@@ -1,17 +1,19 @@
-"""A candidate's settings as text and as JSON. Some settings are code, which is named and fingerprinted."""
+"""A candidate's settings: checking them, comparing them, and writing them as text and as JSON."""
 
 import dataclasses
 import functools
 import math
 import numbers
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import flax.linen as nn
 import numpy as np
 
 from jclf.errors import InputError
-from jclf.models.identity import fingerprint
+from jclf.training.optimizers import is_optimizer
 
 
 @dataclass(frozen=True)
@@ -23,16 +25,37 @@ class Unsaved:
     def __call__(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError(f"A model file holds no code. To train this candidate again, give it {self.name} again.")
 
-    init = update = __call__
+
+def require_choice(owner: Any, name: str, choices: Sequence[Any]) -> None:
+    if (value := getattr(owner, name)) not in choices:
+        raise InputError(f"Unknown {name} {value!r}. Use one of: {', '.join(map(str, choices))}.")
+
+
+def require_count(owner: Any, name: str, optional: bool = False) -> None:
+    value = getattr(owner, name)
+    if not (is_count(value) or (optional and value is None)):
+        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
+
+
+def require_number(
+    owner: Any, name: str, *, above: float = -math.inf, at_least: float = -math.inf, below: float = math.inf
+) -> None:
+    value = getattr(owner, name)
+    if not (isinstance(value, numbers.Real) and above < float(value) < below and float(value) >= at_least):
+        lower = f"above {above:g}" if above > at_least else f"of at least {at_least:g}"
+        upper = f" and under {below:g}" if below < math.inf else ""
+        raise InputError(f"{name} must be a number {lower}{upper}, not {value!r}.")
+    object.__setattr__(owner, name, float(value))
+
+
+def require_unset(owner: Any, name: str, reason: str) -> None:
+    """For a setting that would have no effect."""
+    if (value := getattr(owner, name)) != getattr(type(owner), name):
+        raise InputError(f"{name}={show(value)} would have no effect: {reason}.")
 
 
 def is_count(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 1
-
-
-def is_optimizer(value: Any) -> bool:
-    """An Optax optimiser is a tuple of two functions."""
-    return isinstance(value, tuple) and hasattr(value, "init") and hasattr(value, "update")
 
 
 def is_plain(value: Any) -> bool:
@@ -44,39 +67,54 @@ def is_plain(value: Any) -> bool:
     return value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
 
 
+def fields_of(value: Any) -> dict[str, Any]:
+    """Of a dataclass. A Flax module's place in its parent is no setting."""
+    hidden = ("parent", "name") if isinstance(value, nn.Module) else ()
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.name not in hidden}
+
+
+def comparable(value: Any) -> Any:
+    """Equal for settings that are written alike. Whether two pieces of code compute alike is for tracing to say."""
+    if isinstance(value, nn.Module):
+        return type(value), comparable(fields_of(value))
+    if isinstance(value, Mapping):
+        return tuple((name, comparable(part)) for name, part in value.items())
+    if isinstance(value, tuple | list):
+        return tuple(map(comparable, value))
+    try:
+        hash(value)
+    except TypeError:
+        return object.__repr__(value)  # such as an array, which then equals only itself
+    return value
+
+
 def as_json(value: Any) -> Any:
-    return value if is_plain(value) else {"code": show(value), "fingerprint": fingerprint(value)}
+    return value if is_plain(value) else {"code": show(value)}
+
+
+def changed_fields(value: Any, always: Collection[str] = (), never: Collection[str] = ()) -> list[str]:
+    """name=value for the fields that are not at their defaults. Those that can be given by position come first."""
+    fields, texts = fields_of(value), []
+    for field in sorted(dataclasses.fields(value), key=lambda field: field.kw_only is True):
+        if field.name in fields and field.name not in never:
+            own = fields[field.name]
+            if field.name in always or not (own is field.default or (is_plain(own) and own == field.default)):
+                texts.append(f"{field.name}={show(own)}")
+    return texts
 
 
 def show(value: Any) -> str:
-    """A setting as it reads in a label."""
+    """A setting as it reads in a label. An optimiser that is already built does not know its name."""
     if isinstance(value, float):
         return np.format_float_positional(value, trim="-") if 1e-4 <= value < 1e6 else f"{value:.12g}"
-    if is_optimizer(value):
-        return f"optax({_update_rule(value.update) or 'sgd'})"
+    if is_optimizer(value) or (isinstance(value, Mapping) and not is_plain(list(value.values()))):
+        return "custom"
     if isinstance(value, tuple) and value and all(isinstance(pair, tuple) and len(pair) == 2 for pair in value):
         return "{" + ", ".join(f"{label}: {show(weight)}" for label, weight in value) + "}"  # class weights
-    if hasattr(value, "init_with_output"):  # a Flax module
-        fields = [field for field in dataclasses.fields(value) if field.name not in ("parent", "name")]
-        changed = [
-            f
-            for f in fields
-            if not (is_plain(own := getattr(value, f.name)) and own == f.default) and own is not f.default
-        ]
-        return f"{type(value).__name__}({', '.join(f'{f.name}={show(getattr(value, f.name))}' for f in changed)})"
+    if isinstance(value, nn.Module):
+        return f"{type(value).__name__}({', '.join(changed_fields(value))})"
     if isinstance(value, functools.partial):
         return f"{show(value.func)}({', '.join(f'{name}={show(given)}' for name, given in value.keywords.items())})"
     if callable(value):
         return str(getattr(value, "name", None) or getattr(value, "__name__", "custom")).strip("<>")
-    return " ".join(str(value).split())
-
-
-def _update_rule(part: Any) -> str | None:
-    """An optimiser does not know its own name, but one of the functions inside it does: scale_by_adam, say."""
-    name = getattr(part, "__qualname__", "").partition(".")[0]
-    if name.startswith("scale_by_") and name not in ("scale_by_schedule", "scale_by_learning_rate"):
-        return name.removeprefix("scale_by_")
-    inner = (
-        part if isinstance(part, tuple) else [cell.cell_contents for cell in getattr(part, "__closure__", None) or ()]
-    )
-    return next(filter(None, (_update_rule(each) for each in inner if each is not part)), None)
+    return re.sub(r" at 0x\w+", "", " ".join(str(value).split()))  # An address differs in every process.

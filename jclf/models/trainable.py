@@ -1,29 +1,39 @@
-"""What `Network` and `MLP` share: a Flax module, a loss and an optimiser, handed to `core.loop`."""
+"""What all networks share. Each states its `recipe`, and `trained` trains it."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from itertools import product
-from operator import itemgetter
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jclf.core import loop, losses
-from jclf.core.devices import BLOCK_ROWS, aligned_zeros, on_accelerator, rounded_up
-from jclf.core.learners import FlaxLearner, Learner, Solver
-from jclf.core.programs import outline_of
-from jclf.core.stopping import NEVER, Stopping
+from jclf.core import losses
 from jclf.errors import InputError
-from jclf.models.answers import history_of, knows_only_the_shares, predictions_of, probabilities_of
-from jclf.models.batches import Batches, Layout, batches_for, padded_batch
-from jclf.models.candidate import Candidate, Context, Fit, History, Job, Labels, Outcome, Params, Probabilities, grouped
-from jclf.models.examples import Encoded, Examples, Shape
-from jclf.models.identity import Code
-from jclf.models.scaling import Scaling, scaling_for
-from jclf.models.settings import is_count
+from jclf.fast import packed, steering
+from jclf.models.built_in import BuiltIn
+from jclf.models.candidate import Bundled, Fit
+from jclf.models.settings import (
+    Unsaved,
+    is_count,
+    is_plain,
+    require_choice,
+    require_count,
+    require_number,
+    require_unset,
+)
+from jclf.training import networks, tracing
+from jclf.training.answers import Answers
+from jclf.training.examples import Encoded, Examples, Probabilities, Shape
+from jclf.training.grouping import grouped
+from jclf.training.job import Context, Job, Outcome
+from jclf.training.memo import Params
+from jclf.training.networks import Result, Setup
+from jclf.training.recipe import Recipe, kernels
+from jclf.training.scaling import Scaling, scaling_for
+from jclf.training.variables import flat_variables, nested_variables, with_inputs
 
 TINY_STEP = 200_000
 """Rows in a batch × weights. Under this, a step on a CPU is mostly overhead, which a `vmap` over seeds shares."""
@@ -32,275 +42,196 @@ LARGE_DATA, LARGE_STEP = 2_000_000, 1_000_000
 """Rows × features, and rows in a batch × weights, from which matrix products are most of the work."""
 
 
-class Setup(NamedTuple):
-    """A bundle of networks, ready for the loop."""
-
-    learner: Learner
-    solver: Solver
-    variables: PyTree
-    """The starting point, with a leading axis of seeds."""
-    batches: Batches
-    finish: Callable[[PyTree, int], PyTree] = lambda variables, seed: variables
-    """From one seed's variables as they were trained, to those that `learner` predicts with."""
-    unpack: Callable[[PyTree], PyTree] = lambda variables: variables
-    """From there to the Flax variables of the first network."""
-
-
-class Result(NamedTuple):
-    """One seed of a bundle after training."""
-
-    seed: int
-    networks: list[int]
-    """Their places in the bundle."""
-    variables: PyTree
-    histories: list[History]
-    train_predicted: Sequence[Labels | None]
-
-
-class Trainable(Candidate):
-    loss: Any
-    hidden: Any
-    l2: float = 0.0
-    epochs: int | None
-    batch_size: int | None
-    early_stopping: bool = False
-    validation_fraction: float = 0.15
-    tolerance: float = 0.0
-    patience: int | None = None
+class Trainable(BuiltIn, Bundled):
     precision: str | None
-
     uses_seed: ClassVar[bool] = True
 
     @abstractmethod
-    def flax(self, params: Params) -> tuple[Any, PyTree]:
-        """The trained network as a Flax module and its variables. It expects `scaled` rows."""
+    def recipe(self, shape: Shape) -> Recipe:
+        """How it is trained on data of this shape."""
 
     @abstractmethod
-    def to_params(self, variables: PyTree, train: Examples) -> Params:
-        """The inverse of `flax`: named arrays that a model file can hold."""
+    def module_for(self, classes: int, numbers: int) -> Any:
+        """Its Flax module, for this many classes and numeric columns."""
 
-    @classmethod
-    @abstractmethod
-    def setup(cls, bundle: Sequence[Self], job: Job, keys: PRNGKeyArray) -> Setup:
-        """The learner, the solver and the starting weights for these resolved candidates."""
+    def identified(self, shape: Shape) -> Self:
+        recipe, known = self.recipe(shape), super().identified(shape)
+        if known.identity or not is_plain(self.settings):
+            for value in self.settings.values():
+                if isinstance(value, Unsaved):
+                    value()
+            try:
+                recipe, identity = tracing.identified(recipe, shape, self.inputs(shape))
+            except InputError as error:
+                raise InputError(f"{self} cannot be trained. {error}") from error.__cause__
+            return known._knowing(_recipe=recipe, identity=known.identity or identity)
+        return known._knowing(_recipe=recipe)
 
-    @property
-    def length(self) -> int:
-        """Once resolved, the most epochs that it trains for."""
-        assert self.epochs is not None
-        return self.epochs
+    def known_recipe(self, shape: Shape) -> Recipe:
+        return vars(self).get("_recipe") or vars(self.identified(shape))["_recipe"]
 
-    @property
-    def widths(self) -> tuple[int, ...]:
-        return self.hidden if isinstance(self.hidden, tuple) else (self.hidden,)
+    def __getstate__(self) -> dict[str, Any]:
+        """scikit-learn pickles its estimators, and a recipe holds functions that cannot be."""
+        return {name: value for name, value in vars(self).items() if name != "_recipe"}
 
-    def row_shape(self, params: Params) -> tuple[int, ...]:
-        return (-1,)
+    # Training
 
     def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
         job = Job(train, train.x[:0], train.y[:0], [0], score_train=False, score_epochs=False, context=context)
-        ((setup, (result,)),) = _train([self], [job], key[None])
-        params = self.to_params(setup.unpack(result.variables), train)
-        return Fit(scaling_for(train, self.scale)._asdict() | params, result.histories[0])
+        ((setup, result),) = self.trained([self], [job], key[None])
+        recipe, variables = setup.problem.recipe, result.variables
+        width = recipe.batching.module_width(train)
+        if isinstance(recipe.module, packed.SideBySide):
+            variables = packed.unpack(recipe.module.members, variables, 0)
+        if recipe.batching.padding == "generous":
+            variables = with_inputs(variables, width)
+        row_shape = (width,) if recipe.row_shape == (-1,) else recipe.row_shape
+        shapes = {"sizes": np.array([train.shape.classes, train.shape.numbers]), "row_shape": np.array(row_shape)}
+        params = Params(**scaling_for(train, self.scale)._asdict(), **flat_variables(variables), **shapes)
+        return Fit(params, result.networks[0][0])
 
     @classmethod
-    def evaluate(cls, bundle: Sequence[Self], job: Job) -> Iterator[tuple[Self, int, Outcome]]:
-        return iter(cls.evaluate_splits(bundle, [job])[0])
+    def trained(cls, bundle: Sequence[Self], jobs: Sequence[Job], keys: PRNGKeyArray) -> Iterator[tuple[Setup, Result]]:
+        """The networks of a bundle share one run of the loop: side by side, or by leaving it after different epochs."""
+        shape, side_by_side = jobs[0].train.shape, [alike[0] for alike in grouped(bundle, cls.whole_run)]
+        precision = steering.usable_precision(bundle[0].precision_for(shape))
+        setups = []
+        for job in jobs:
+            setup = cls.set_up(side_by_side, job, keys)
+            problem, params = setup.problem, setup.starts[0]["params"]
+            convolves = any(kernel.ndim > 2 for kernel in kernels(params))
+            steered = steering.steering(params, bool(problem.batch_size), precision, convolves)
+            recipe = replace(problem.recipe, precision=precision, steering=steered)
+            setups.append(setup._replace(problem=replace(problem, recipe=recipe)))
+        lengths = sorted({network.length(shape) for network in bundle})
+        return ((setups[result.split], result) for result in networks.train(setups, jobs, keys, lengths))
 
     @classmethod
-    def evaluate_splits(cls, bundle: Sequence[Self], jobs: Sequence[Job]) -> list[list[tuple[Self, int, Outcome]]]:
-        trained = _train(bundle, jobs, jax.vmap(jax.random.key)(np.array(jobs[0].seeds, np.uint32)))
-        return [list(_outcomes(bundle, job, *own)) for job, own in zip(jobs, trained, strict=True)]
+    def set_up(cls, side_by_side: Sequence[Self], job: Job, keys: PRNGKeyArray) -> Setup:
+        (network,) = side_by_side
+        recipe = network.known_recipe(job.train.shape)
+        return networks.set_up(replace(recipe, steering=steering.TO_START), job, keys)
 
-    @classmethod
-    def working_bytes(cls, bundle: Sequence[Self], shape: Shape) -> int:
-        """A module's inner values are unknown, so this guesses ten for each input. Too low a guess costs a retry."""
-        network = bundle[0].resolved(shape)
-        return int(
-            4 * (8 * network.complexity(shape) + 10 * (network.batch_size or shape.rows) * network.inputs(shape))
-        )
+    def whole_run(self) -> Self:
+        """The network of whose training this one's is the first part."""
+        return self
 
-    def scaled(self, params: Params, x: Encoded) -> np.ndarray:
-        """The rows as the module takes them, but flat. A module may have been given columns of padding."""
-        return Scaling.of(params).apply(x, shape=(len(x), int(params["width"])) if "width" in params else None)
+    def length(self, shape: Shape) -> int:
+        """The most epochs that it trains for."""
+        return int(self.known_recipe(shape).stopping.epochs)
 
-    def probabilities(self, params: Params, x: Encoded) -> Probabilities:
-        return probabilities_of(*self._trained(params), self.scaled(params, x))[0].copy()
-
-    def apply(self, params: Params, x: Float[Array, "rows features"]) -> Float[Array, "rows classes"]:
-        learner, variables = self._trained(params)
-        padding = int(params.get("width", x.shape[1])) - x.shape[1]
-        logits = learner.logits(variables, jnp.pad(Scaling.of(params).traced(x), ((0, 0), (0, padding))))
-        return losses.probabilities_under(learner.loss, logits.reshape(len(x), -1))
-
-    def probe(self, params: Params) -> np.ndarray:
-        """Logits for fixed rows of many sizes: what a saved model knows its code by, under any version of Python."""
-        learner, variables = self._trained(params)
-        sizes, features = np.repeat([0.1, 1, 10, 100, 1000], 4), len(params["centre"])
-        rows = sizes[:, None] * np.sin(np.arange(len(sizes) * features) ** 2).reshape(len(sizes), features)
-        return np.asarray(learner.logits(variables, jnp.asarray(rows, np.float32)), np.float32).reshape(len(rows), -1)
-
-    def _trained(self, params: Params) -> tuple[FlaxLearner, PyTree]:
-        module, variables = self.flax(params)
-        loss = losses.squared_error if self.loss_function is losses.squared_error else losses.cross_entropy
-        return FlaxLearner(Code(module), loss, None, row_shape=self.row_shape(params)), variables
-
-    @property
-    def loss_function(self) -> Any:
-        """Built-in losses as themselves, and a user's in a form that `jit` tells apart from other code."""
-        loss = losses.LOSSES[self.loss] if isinstance(self.loss, str) else self.loss
-        return loss if loss in losses.LOSSES.values() else Code(loss)
-
-    def flax_learner(
-        self, module: Any, train: Examples, batches: Batches, row_shape: tuple[int, ...] = (-1,)
-    ) -> FlaxLearner:
-        penalty = np.float32(self.l2 / batches.total_weight)
-        scaling, precision = self.byte_scaling(train, batches), self.precision_for(train.shape)
-        return FlaxLearner(Code(module), self.loss_function, penalty, scaling, row_shape, precision)
+    def step_rows(self, shape: Shape) -> int:
+        return min(self.known_recipe(shape).batching.size or shape.rows, shape.rows)
 
     def precision_for(self, shape: Shape) -> str:
         """By default bfloat16 is only for large work in minibatches, whose own noise is far above its rounding."""
-        batch_size = self.resolved(shape).batch_size or shape.rows
-        large = shape.rows * self.inputs(shape) > LARGE_DATA or batch_size * self.complexity(shape) > LARGE_STEP
-        return self.precision or ("bfloat16" if large and 4 * batch_size < shape.rows else "float32")
+        rows = self.step_rows(shape)
+        large = shape.rows * self.inputs(shape) > LARGE_DATA or rows * self.complexity(shape) > LARGE_STEP
+        return self.precision or ("bfloat16" if large and 4 * rows < shape.rows else "float32")
 
-    def batches(self, job: Job, shape: tuple[int, int]) -> Batches:
-        """The job's rows, padded to `shape`."""
-        rows = job.train.shape.rows
-        as_bytes = job.train.x.dtype == np.uint8 and 4 * (self.batch_size or rows) < rows
-        if self.batch_size and self.batch_size < len(job.train) and not self.early_stopping:
-            # Padding costs a loop over batches nothing. This much lets the refit share the folds' program.
-            shape = rounded_up(rows, steps=8), shape[1]
-        validation_fraction = self.validation_fraction if self.early_stopping else None
-        layout = Layout(self.scale, self.class_weight, validation_fraction, shape, as_bytes)
-        return batches_for(job.train, layout, job.context.mesh)
+    # In a sweep
 
-    def byte_scaling(self, train: Examples, batches: Batches) -> Float[np.ndarray, "2 features"] | None:
-        if batches.x.dtype != np.uint8:
-            return None
-        padding = batches.x.shape[1] - train.x.shape[1]
-        return np.pad(np.array(scaling_for(train, self.scale), np.float32), ((0, 0), (0, padding)))
+    @classmethod
+    def bundles(cls, candidates: Sequence[Self], shape: Shape) -> list[list[Self]]:
+        return grouped(candidates, cls.whole_run)
+
+    @classmethod
+    def evaluate(cls, bundle: Sequence[Self], job: Job) -> Iterable[tuple[Self, int, Outcome]]:
+        return cls.evaluate_splits(bundle, [job])[0]
+
+    @classmethod
+    def evaluate_splits(cls, bundle: Sequence[Self], jobs: Sequence[Job]) -> list[list[tuple[Self, int, Outcome]]]:
+        """`evaluate` for jobs that differ only in their rows. They can train all at once."""
+        keys, shape = jax.vmap(jax.random.key)(np.array(jobs[0].seeds, np.uint32)), jobs[0].train.shape
+        by_split: list[list] = [[] for _ in jobs]
+        for setup, result in cls.trained(bundle, jobs, keys):
+            seed, held_out = jobs[0].seeds[result.seed], result.answers.probabilities(setup.queries)
+            for alike, judged, shares in zip(grouped(bundle, cls.whole_run), result.networks, held_out, strict=True):
+                outcome = Outcome(*judged, shares.argmax(axis=1), shares)
+                by_split[result.split] += [(n, seed, outcome) for n in alike if n.length(shape) == result.length]
+        return by_split
+
+    @classmethod
+    def working_bytes(cls, bundle: Sequence[Self], shape: Shape) -> int:
+        """About how much memory a bundle needs for each seed and split that trains at once, besides the rows.
+
+        A module's inner values are unknown, so this guesses ten for each input. Too low a guess costs a retry.
+        """
+        network = bundle[0]
+        return int(4 * (8 * network.complexity(shape) + 10 * network.step_rows(shape) * network.inputs(shape)))
+
+    def maps_over_seeds(self, shape: Shape) -> bool:
+        """Whether its seeds should share a `vmap` even on a CPU."""
+        return self.step_rows(shape) * self.complexity(shape) < TINY_STEP
+
+    # Predicting
+
+    def flax(self, params: Params) -> tuple[Any, PyTree]:
+        """The trained network as a Flax module and its variables. It expects `scaled` rows."""
+        return self.module_for(*params["sizes"].tolist()), nested_variables(params)
+
+    def scaled(self, params: Params, x: Encoded) -> np.ndarray:
+        """The rows as the module takes them, but flat. A module may have been given columns of padding."""
+        return Scaling.of(params).apply(x, shape=(len(x), int(params["row_shape"].prod())))
+
+    def probabilities(self, params: Params, x: Encoded) -> Probabilities:
+        def answers() -> Answers:
+            recipe, variables = self._to_predict(params)
+            if self.code_to_predict and not is_plain(getattr(self, self.code_to_predict)):
+                recipe = tracing.for_predicting(recipe, variables, int(params["row_shape"].prod()))
+            return Answers(recipe, variables)
+
+        return params.memo.get(self, answers).probabilities(self.scaled(params, x))[0].copy()
+
+    def apply(self, params: Params, x: Float[Array, "rows features"]) -> Float[Array, "rows classes"]:
+        (recipe, variables), padding = self._to_predict(params), int(params["row_shape"].prod()) - x.shape[1]
+        logits = recipe.logits(variables, jnp.pad(Scaling.of(params).traced(x), ((0, 0), (0, padding))))
+        return recipe.probabilities(logits).T
+
+    def probe(self, params: Params) -> np.ndarray:
+        """Logits for fixed rows of many sizes: what a saved model knows its code by, under any version of JAX."""
+        recipe, variables = self._to_predict(params)
+        sizes, features = np.repeat([0.1, 1, 10, 100, 1000], 4), len(params["centre"])
+        rows = sizes[:, None] * np.sin(np.arange(len(sizes) * features) ** 2).reshape(len(sizes), features)
+        return np.asarray(recipe.logits(variables, jnp.asarray(rows, np.float32)), np.float32).reshape(len(rows), -1)
+
+    def _to_predict(self, params: Params) -> tuple[Recipe, PyTree]:
+        (module, variables), row_shape = self.flax(params), tuple(params["row_shape"].tolist())
+        row_shape = row_shape if len(row_shape) > 1 else (-1,)
+        return Recipe(module=module, loss=loss_function(self.settings.get("loss")), row_shape=row_shape), variables
 
     def in_words(self, shape: Shape) -> str:
         return f"a neural network with {self.complexity(shape):,} weights"
 
-    def has_tiny_steps(self, shape: Shape) -> bool:
-        return (self.resolved(shape).batch_size or shape.rows) * self.complexity(shape) < TINY_STEP
 
-    def check_loss(self, logits: Any, labels: np.ndarray) -> None:
-        """`logits` need only have a shape and a type."""
-        if isinstance(self.loss, str):
-            return
-        try:
-            found = getattr(jax.eval_shape(lambda *both: self.loss(*both), logits, labels), "shape", None)
-        except Exception as error:
-            raise InputError(f"The loss of {self} fails on logits of shape {logits.shape}: {error}") from error
-        if found != labels.shape:
-            raise InputError(
-                f"The loss of {self} gives shape {found} for logits of shape {logits.shape}. It must give one value "
-                f"for each row, shape {labels.shape}: jclf applies the weights and takes the mean."
-            )
-
-    def _check_hidden(self) -> None:
-        sizes = tuple(self.hidden) if isinstance(self.hidden, list | tuple | np.ndarray) else (self.hidden,)
-        if not all(map(is_count, sizes)):
-            raise InputError(f"hidden sizes must be whole numbers of at least 1, not {self.hidden!r}.")
-        object.__setattr__(self, "hidden", int(sizes[0]) if len(sizes) == 1 else tuple(map(int, sizes)))
-
-    def _check_training_settings(self) -> None:
-        if not callable(self.loss):
-            self._require_choice("loss", tuple(losses.LOSSES))
-        for name in ("batch_size", "epochs", "patience"):
-            self._require_count(name, optional=True)
-        self._require_choice("precision", (None, *PRECISIONS))
-        self._require_number("l2", at_least=0)
-        self._require_number("tolerance", at_least=0)
-        self._require_number("validation_fraction", above=0, below=1)
+def loss_function(loss: Any) -> losses.Loss:
+    return loss if callable(loss) else losses.LOSSES[loss or "cross_entropy"]
 
 
-def _train(bundle: Sequence[Any], jobs: Sequence[Job], keys: PRNGKeyArray) -> list[tuple[Setup, list[Result]]]:
-    """Train on each job's rows. Splits whose problems have the same outline train at once."""
-    networks, context = [network.resolved(jobs[0].train.shape) for network in bundle], jobs[0].context
-    first, seeds = networks[0], len(keys)
-    if spare := -seeds % context.mesh.size:  # Every device needs as many seeds, so some are repeated.
-        keys = keys[np.arange(seeds + spare) % seeds]
-    # A bundle is either networks side by side, or one network after several numbers of epochs.
-    lengths = sorted({network.length for network in networks})
-    setups = [first.setup(networks, job, keys) for job in jobs]
-    problems = [_problem(networks, setup, job) for setup, job in zip(setups, jobs, strict=True)]
-    if on_accelerator():
-        problems = [loop.with_fixed_loops(problem, lengths) for problem in problems]
-
-    results: list[list[Result]] = [[] for _ in jobs]
-    for folds in grouped(range(len(jobs)), lambda fold: outline_of((problems[fold], setups[fold].variables))):
-        starts = [setups[fold].variables for fold in folds]
-        stages = loop.run_folds([problems[fold] for fold in folds], keys, starts, lengths, *context)
-        for length, by_fold in zip(lengths, stages, strict=True):
-            ending = [index for index, network in enumerate(networks) if network.length == length]
-            for (fold, trained), seed in product(zip(folds, by_fold, strict=True), range(seeds)):
-                variables = setups[fold].finish(jax.tree.map(itemgetter(seed), trained.variables), seed)
-                histories = [history_of(trained, seed, network) for network in range(len(ending))]
-                judged, predicted = _judged(setups[fold], variables, histories, jobs[fold], first.class_weight)
-                results[fold].append(Result(seed, ending, variables, judged, predicted))
-    return list(zip(setups, results, strict=True))
+def widths_of(hidden: Any) -> tuple[int, ...]:
+    """The units of each hidden layer, from one number or several."""
+    sizes = tuple(hidden) if isinstance(hidden, list | tuple | np.ndarray) else (hidden,)
+    if not all(map(is_count, sizes)):
+        raise InputError(f"hidden sizes must be whole numbers of at least 1, not {hidden!r}.")
+    return tuple(map(int, sizes))
 
 
-def _problem(networks: Sequence[Any], setup: Setup, job: Job) -> loop.Problem:
-    first, batches = networks[0], setup.batches
-    each = [Stopping.after(network.patience or NEVER, network.tolerance) for network in networks]
-    stopping = each[0] if isinstance(setup.learner, FlaxLearner) else jax.tree.map(lambda *all: np.stack(all), *each)
-    held_out = None
-    if job.score_epochs:
-        held_out = padded_batch(_queries(job, first.scale, batches), job.truth, np.ones(len(job.truth)))
-    return loop.Problem(
-        learner=setup.learner,
-        solver=setup.solver,
-        stopping=stopping,
-        data=batches.data,
-        rows=batches.rows,
-        batch_size=first.batch_size if first.batch_size and first.batch_size < batches.rows else None,
-        validation=batches.validation,
-        held_out=held_out,
-    )
+def check_hidden(network: Any) -> None:
+    widths = widths_of(network.hidden)
+    object.__setattr__(network, "hidden", widths[0] if len(widths) == 1 else widths)
 
 
-def _outcomes(
-    bundle: Sequence[Any], job: Job, setup: Setup, results: list[Result]
-) -> Iterator[tuple[Any, int, Outcome]]:
-    queries = _queries(job, bundle[0].scale, setup.batches)
-    for result in results:
-        answers = probabilities_of(setup.learner, result.variables, queries)
-        for index, history, on_train, shares in zip(
-            result.networks, result.histories, result.train_predicted, answers, strict=True
-        ):
-            yield bundle[index], job.seeds[result.seed], Outcome(history, on_train, shares.argmax(axis=1), shares)
-
-
-def _queries(job: Job, scale: str, batches: Batches) -> np.ndarray:
-    """The held-out rows in the form of the training rows."""
-    shape = len(job.queries), batches.x.shape[1]
-    if batches.x.dtype == job.queries.dtype == np.uint8 and job.queries.shape == shape:
-        aligned = aligned_zeros(shape, np.uint8)
-        aligned[:] = job.queries
-        return aligned
-    return scaling_for(job.train, scale).apply(job.queries, shape=shape)
-
-
-def _judged(
-    setup: Setup, variables: PyTree, histories: list[History], job: Job, class_weight: Any
-) -> tuple[list[History], list]:
-    """Mark the networks that have overflowed, and those that have collapsed to one class for every row."""
-    x = setup.batches.x[: len(job.train)]
-    # Without a training error to report, a sample is usually enough to show that neither has happened.
-    asked = x if job.score_train else x[np.linspace(0, len(x) - 1, min(len(x), BLOCK_ROWS), dtype=int)]
-    predicted = predictions_of(setup.learner, variables, asked)
-    one_class, judged = np.ptp(predicted, axis=1) == 0, []
-    shares = probabilities_of(setup.learner, variables, x) if one_class.any() else np.empty(0)
-    for network, history in enumerate(histories):
-        if history.status == "diverged" or predicted[network].min() < 0:
-            history = history._replace(status="diverged")
-        elif one_class[network] and not np.ptp(shares[network].argmax(axis=1)):
-            collapsed = knows_only_the_shares(shares[network], job.train.y, job.train.weights(class_weight))
-            history = history._replace(status="collapsed") if collapsed else history
-        judged.append(history)
-    return judged, list(predicted) if job.score_train else [None] * len(judged)
+def check_training_settings(network: Any) -> None:
+    """Those that `MLP` and `Network` share."""
+    if not callable(network.loss):
+        require_choice(network, "loss", tuple(losses.LOSSES))
+    for name in ("batch_size", "epochs"):
+        require_count(network, name, optional=True)
+    require_choice(network, "precision", (None, *PRECISIONS))
+    require_number(network, "l2", at_least=0)
+    require_number(network, "tolerance", at_least=0)
+    require_number(network, "validation_fraction", above=0, below=1)
+    if not network.early_stopping:
+        require_unset(network, "validation_fraction", "it is for early_stopping=True")
+    if network.patience is None:
+        require_unset(network, "tolerance", "with no patience, training never stops early")

@@ -11,6 +11,7 @@ from jclf.selection.metrics import NAMES, RANKINGS
 
 KINDS = {"MLP": "network", "KNN": "neighbours", "Logistic": "logistic regression", "AnnealedMLP": "annealed network"}
 SETTINGS = {"hidden": "hidden units", "k": "neighbours, k", "l2": "penalty", "train_rows": "training rows"}
+SCALES = {"auto": "standardised", "ramps": "piecewise-linear"}
 PHRASES = {"activation": "{} units", "weights": "{} votes", "hidden": "{} units", "k": "k = {}", "scale": "{} inputs"}
 
 
@@ -24,9 +25,16 @@ def plot_learning_curve(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return _plot_bands(curve, "train_rows", axes_or_new(ax))
 
 
-def plot_loss_curves(curves: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Draw `Results.loss_curves(model)`: a line for each seed and split."""
+def plot_loss_curves(curves: pd.DataFrame, ax: Axes | None = None, value: str | None = None) -> Axes:
+    """Draw `Results.loss_curves(model)`: a line for each seed and split, of the losses or a logged `value`."""
     ax = axes_or_new(ax)
+    if value is not None:
+        if value not in curves:
+            raise InputError(f"These curves have no {value!r}. They have: {', '.join(curves.columns[3:])}.")
+        lines = curves.pivot(index="epoch", columns=["seed", "split"], values=value)
+        ax.plot(lines.index, lines.to_numpy(), color="C0", linewidth=1, alpha=0.6)
+        ax.set(xlabel="epoch", ylabel=literal(value))
+        return ax
     for _, run in curves.groupby(["seed", "split"]):
         ax.plot(run.epoch.to_numpy(), run.train_loss.to_numpy(), color="C0", linewidth=1, alpha=0.6)
         if run.validation_loss.notna().any():
@@ -58,11 +66,11 @@ def _plot_bands(curve: pd.DataFrame, setting: str, ax: Axes) -> Axes:
     # A wide range of fractions, such as penalties, reads best at equal spacing.
     spaced = not numeric or (min(values) < 1 and max(values) > 50 * min(values))
     places = {value: place for place, value in enumerate(sorted(values) if numeric else values)}
-    metric = curve.columns[-2]
+    metric, parts = curve.columns[-2], curve.attrs.get("series", {})
     for colour, (name, series) in enumerate(curve.groupby("series", sort=False)):
         x = np.array([places[value] if spaced else value for value in series[setting]], float)
         order, marker = x.argsort(), "o" if len(x) <= 12 else ""
-        styles: dict[str, dict] = {metric: {"label": literal(_in_words(str(name)))}}
+        styles: dict[str, dict] = {metric: {"label": literal(_in_words(*parts[name]) if name in parts else name)}}
         if metric == "error":
             styles["train_error"] = {"linestyle": "--", "linewidth": 1}
         for column, style in styles.items():
@@ -99,15 +107,8 @@ def _draw_chance(ax: Axes, chance: float, metric: str) -> None:
         ax.set_ylim(low, high)
 
 
-def _in_words(series: str) -> str:
-    """ "MLP, activation=arctan, l2=1" as "arctan units, penalty 1"."""
-    if "(" in series.partition(", ")[0]:  # a candidate's own label
-        return series
-    series = series.replace("scale=auto", "scale=standardised").replace("scale=ramps", "scale=piecewise-linear")
-    kind, *settings = series.split(", ")
-    pairs = [setting.partition("=")[::2] for setting in settings]
-    phrases = [
-        PHRASES.get(name, f"{SETTINGS.get(name, name)} {{}}").format(value) if value and name.isidentifier() else name
-        for name, value in pairs
-    ]
+def _in_words(kind: str, settings: dict[str, str]) -> str:
+    """A series as, say, "arctan units, penalty 1"."""
+    values = settings | ({"scale": SCALES.get(settings["scale"], settings["scale"])} if "scale" in settings else {})
+    phrases = [PHRASES.get(name, f"{SETTINGS.get(name, name)} {{}}").format(value) for name, value in values.items()]
     return ", ".join(phrases if phrases and kind in KINDS else [KINDS.get(kind, kind), *phrases])

@@ -16,11 +16,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from jclf.data.archive import write_atomically
 from jclf.data.dataset import Dataset
 from jclf.data.schema import Column
 from jclf.engine.records import environment
 from jclf.errors import InputError
-from jclf.models.archive import write_atomically
 from jclf.models.trainable import Trainable
 from jclf.report.curves import plot_error_curves, plot_learning_curve, plot_loss_curves, plot_validation_curve
 from jclf.report.diagnostics import plot_calibration, plot_importance, plot_precision_recall, plot_roc
@@ -71,7 +71,7 @@ def to_html(results: Results, command: str | None = None) -> str:
         tie_rule=TIE_RULE,
         ranking=cells(ranking(results)),
         networks=cells(network_errors(results.full_runs, best.metric))
-        if {"MLP", "Network"} & set(results.runs.kind)
+        if {"MLP", "AnnealedMLP", "Network"} & set(results.runs.kind)
         else None,
         curves=_embedded(_curves(results)),
         winner_figures=_embedded(_winner_figures(results)),
@@ -123,9 +123,8 @@ def _curves(results: Results) -> Iterator[Chart]:
         own = chooser.runs[chooser.runs.kind == kind]
         if len(own) and own[setting].nunique() > 1:
             curve = chooser.validation_curve(setting)
-            yield Chart(
-                f"by-{setting}", title, partial(plot_validation_curve, curve[curve.series.str.startswith(kind)])
-            )
+            of_kind = [name for name, (its_kind, _) in curve.attrs["series"].items() if its_kind == kind]
+            yield Chart(f"by-{setting}", title, partial(plot_validation_curve, curve[curve.series.isin(of_kind)]))
     if len(results.runs) > len(results.full_runs):
         curve = results.learning_curve()
         yield Chart(

@@ -74,7 +74,7 @@ def _splits(results: Results) -> Iterator[str]:
 
 
 def _preparation(results: Results) -> Iterator[str]:
-    winner, schema = results.best.candidate, results.data.schema
+    winner, schema = results.candidate(), results.data.schema
     members = [member for member, _ in winner.parts] or [winner]
     steps = []
     if any(column.reading.had_blanks for column in schema.columns):

@@ -12,7 +12,7 @@ from matplotlib.transforms import Bbox
 from jclf.data.dataset import Dataset
 from jclf.data.wording import counted
 from jclf.errors import InputError
-from jclf.models.model import Model
+from jclf.fitted.model import Model
 from jclf.report.axes import axes_or_new, legend_above, literal
 
 MOST_POINTS = 4_000

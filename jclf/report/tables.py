@@ -6,15 +6,15 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from jclf.models.candidate import FAILED
-from jclf.models.examples import Shape
+from jclf.fitted.model import fit_rows
 from jclf.models.logistic import Logistic
-from jclf.models.model import fit_rows
 from jclf.models.settings import show
 from jclf.selection.means import failed_seeds
 from jclf.selection.metrics import NAMES, RANKINGS
 from jclf.selection.results import Results
 from jclf.selection.views import networks_of
+from jclf.training.examples import Shape
+from jclf.training.history import FAILED
 
 MOST_ODDS_RATIOS = 200
 TIE_RULE = "A model ties with the best if the 95% interval of their difference holds 0."
@@ -51,7 +51,7 @@ def _difference(row: pd.Series) -> str:
 
 def in_plain_words(results: Results) -> list[str]:
     """What the winner is, and what the simplest model that comes close would cost."""
-    shape, winner = Shape.of(results.data), results.best.candidate
+    shape, winner = Shape.of(results.data), results.candidate()
     sentences = [f"The winner is {winner.in_words(shape)}."]
     if results.smallest != results.best.model:
         row, name = results.compare().loc[results.smallest], NAMES[results.metric]

@@ -7,15 +7,15 @@ from jclf.data.dataset import Dataset
 from jclf.data.oddities import has_measurements
 from jclf.errors import InputError
 from jclf.models.annealed import AnnealedMLP
-from jclf.models.candidate import Candidate
+from jclf.models.built_in import BuiltIn
 from jclf.models.committee import Committee
-from jclf.models.examples import Shape
-from jclf.models.grid import grid
 from jclf.models.knn import KNN
 from jclf.models.logistic import Logistic
 from jclf.models.mlp import MLP, SMALL_ROWS
 from jclf.models.perceptron import Perceptron
 from jclf.models.scikit import ScikitLearn
+from jclf.selection.grid import grid
+from jclf.training.examples import Shape
 
 KINDS = ("logistic", "knn", "mlp", "annealed")
 MAX_SEARCH = 4e12
@@ -47,14 +47,14 @@ def default_candidates(
     k: Sequence[int] = (),
     class_weight: Any = "auto",
     metric: str = "error",
-) -> list[Candidate]:
+) -> list[BuiltIn]:
     """Any part of the grid that is left empty is chosen from the data's size."""
     if class_weight == "auto":  # Models should be trained for what they are judged by.
         class_weight = "balanced" if metric == "balanced_error" else None
     shape = Shape.of(data)
     small = is_small(shape)
     ks = [n for n in (1, 3, 5, 10, 15, 20, 30, 50) if n <= max(1, train_rows // 2)]
-    grids: dict[str, Callable[[], list[Candidate]]] = {
+    grids: dict[str, Callable[[], list[BuiltIn]]] = {
         "logistic": lambda: [
             *grid(Logistic, l2=[0.01, 0.1, 1, 10] if small else [0.1, 1, 10], class_weight=class_weight),
             *[Logistic(l2=3, scale="ramps", class_weight=class_weight)] * _suits_ramps(data),
@@ -83,7 +83,7 @@ def _suits_ramps(data: Dataset) -> bool:
     return has_measurements(data.schema) and shape.numbers > 0 and fits
 
 
-def _annealed(data: Dataset, class_weight: Any) -> list[Candidate]:
+def _annealed(data: Dataset, class_weight: Any) -> list[BuiltIn]:
     """Committees at three training lengths, and one of their members alone, to show what the committee adds."""
     shape = Shape.of(data)
     many = shape.rows > MANY_ROWS  # Then seeds hardly differ, and every run is long.
@@ -95,14 +95,14 @@ def _annealed(data: Dataset, class_weight: Any) -> list[Candidate]:
         shallow = base.with_settings(scale="ramps") if _suits_ramps(data) else base
         deep = base.with_settings(hidden=(128, 128), activation="relu", dropout=0.1, periodic=shape.numbers <= 256)
         members = [shallow, deep]
-    candidates: list[Candidate] = []
+    candidates: list[BuiltIn] = []
     for cycles in (2, 3, 4):
         at_length = [member.with_settings(cycles=cycles) for member in members]
         candidates += [at_length[0], Committee(at_length, size=1 if many else 3)]
     return [candidate for candidate in candidates if len(candidate.parts) != 1]
 
 
-def default_rivals(class_weight: Any = None) -> list[Candidate]:
+def default_rivals(class_weight: Any = None) -> list[BuiltIn]:
     """What a user would try next: scikit-learn's forest and boosted trees, at their defaults."""
     from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 

@@ -9,12 +9,15 @@ from jaxtyping import Int
 
 from jclf.data.dataset import Dataset
 from jclf.data.wording import Note, counted, listing
-from jclf.models.candidate import FAILED, Candidate, Labels, Probabilities
+from jclf.models.built_in import BuiltIn
+from jclf.models.own import as_built_in
 from jclf.selection.headline import Headline
 from jclf.selection.metrics import NAMES, RANKINGS, shown
 from jclf.selection.ranking import Folds, can_rank_within
 from jclf.selection.scoreboard import Scoreboard
 from jclf.selection.threshold import OperatingPoint, flags_every_row
+from jclf.training.examples import Labels, Probabilities
+from jclf.training.history import FAILED
 
 SIGNAL = 3.3
 """Standard deviations. It is more than the usual 2 because the ranking comes from the best of many candidates."""
@@ -41,11 +44,12 @@ def result_findings(best: Headline, board: Scoreboard, runs: pd.DataFrame) -> It
         )
     elif not best.at_threshold:
         yield from _imbalance(best, board, _what_may_hide_signal(board.plan.data) if like_guessing else "")
-    train_error = board.train_error(best.candidate)
+    winner = as_built_in(best.candidate)
+    train_error = board.train_error(winner)
     # The training error knows of no threshold, so it is set against a held-out error that does not either.
-    held_out = board.estimate("error", board.plan.candidates.index(best.candidate), best.metric)
+    held_out = board.estimate("error", board.plan.candidates.index(winner), best.metric)
     error, low = held_out[:2] if best.at_threshold else (best.error, best.interval[0])
-    if low - train_error > 0.1 and not best.candidate.memorises:
+    if low - train_error > 0.1 and not winner.memorises:
         yield Finding(
             "overfit",
             f"The winner's error is {train_error:.3f} on the rows it was trained on but {error:.3f} on "
@@ -60,7 +64,7 @@ def result_findings(best: Headline, board: Scoreboard, runs: pd.DataFrame) -> It
         )
 
 
-def threshold_findings(board: Scoreboard, winner: Candidate, point: OperatingPoint) -> Iterator[Finding]:
+def threshold_findings(board: Scoreboard, winner: BuiltIn, point: OperatingPoint) -> Iterator[Finding]:
     if flags_every_row(board, board.plan.candidates.index(winner), point.threshold):
         yield Finding(
             "threshold",
@@ -105,7 +109,7 @@ def _what_may_hide_signal(data: Dataset) -> str:
 
 def _ranks_better_than_chance(board: Scoreboard, best: Headline) -> bool:
     """A rare class may never be the likeliest, and yet its rows be ranked first. The error would not show that."""
-    candidate = best.candidate if board.on_test else board.plan.candidates[board.winner("log_loss")]
+    candidate = as_built_in(best.candidate) if board.on_test else board.plan.candidates[board.winner("log_loss")]
     truth, units = board.scored.y[board.rows], board.units
     return rank_evidence(truth, board.mean_probabilities(candidate), units, board.folds) > SIGNAL
 
@@ -130,7 +134,7 @@ def rank_evidence(
 
 
 def _imbalance(best: Headline, board: Scoreboard, doubts: str) -> Iterator[Finding]:
-    runs = board.runs_of(best.candidate)
+    runs = board.runs_of(as_built_in(best.candidate))
     truth, predicted = (np.concatenate([getattr(run, name) for run in runs]) for name in ("truth", "predicted"))
     sizes = np.bincount(truth)
     recall = np.bincount(truth, truth == predicted) / np.maximum(sizes, 1)

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int, Num
 
 from jclf.data.dataset import Dataset
 from jclf.data.encoding import encode
-from jclf.models.model import Model
+from jclf.fitted.model import Model
 from jclf.selection.metrics import loss_of, row_weights
 
 ENOUGH_ROWS = 1_000
@@ -72,6 +72,6 @@ def _shuffled_answers(
         copies = np.tile(x, (SHUFFLES, 1))
         if column is not None:
             copies[:, column] = generator.choice(donors[:, column], len(copies))
-        labels, probabilities = model.candidate.predict(model.params, encode(model.encoding, copies))
+        labels, probabilities = model.answers(encode(model.encoding, copies))
         answers.append((labels.reshape(SHUFFLES, -1), probabilities.reshape(SHUFFLES, len(x), -1).astype(np.float32)))
     return np.stack([labels for labels, _ in answers]), np.stack([shares for _, shares in answers])

@@ -9,9 +9,9 @@ from jaxtyping import Float
 
 from jclf.engine.records import Run
 from jclf.errors import InputError
-from jclf.models.candidate import Labels, Probabilities
 from jclf.selection.bootstrap import Estimate
 from jclf.selection.ranking import Folds, ranking_scores
+from jclf.training.examples import Labels, Probabilities
 
 NAMES = {
     "error": "error",
@@ -94,6 +94,7 @@ def run_scores(run: Run, metric: str = "error", positive: int | None = None) -> 
         **ranking,
         "status": run.history.status,
         "epochs": run.history.epochs,
+        **({"precision": run.history.precision} if run.history.precision else {}),
         "device": run.device,
         "versions": run.versions,
     }

@@ -10,7 +10,7 @@ the truth. Unless the folds have about the same class shares, rows are therefore
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jclf.models.candidate import Labels, Probabilities
+from jclf.training.examples import Labels, Probabilities
 
 Flags = Bool[np.ndarray, " rows"]
 Folds = Int[np.ndarray, " rows"]

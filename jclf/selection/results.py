@@ -14,22 +14,24 @@ from jclf.data.wording import Note
 from jclf.engine.jobs import run_plan
 from jclf.engine.plan import Plan
 from jclf.engine.records import Run, RunKey
+from jclf.engine.same_code import unchanged
 from jclf.engine.splits import Split, default_cv, make_splits
 from jclf.engine.store import Store
 from jclf.errors import InputError
-from jclf.models.candidate import Candidate
-from jclf.models.examples import Shape
-from jclf.models.model import Decision, Model, fit_rows
-from jclf.models.scikit import as_candidate
+from jclf.fitted.model import Decision, Model, fit_rows
+from jclf.models.built_in import BuiltIn
+from jclf.models.own import as_built_in
 from jclf.selection import views
 from jclf.selection.bootstrap import Estimate
 from jclf.selection.data_findings import data_findings
 from jclf.selection.findings import Finding, ranking_notes, result_findings, threshold_findings
 from jclf.selection.headline import Headline
 from jclf.selection.importance import importance
-from jclf.selection.metrics import RANKINGS, class_table, confusion_table, run_scores, shown, shown_difference
+from jclf.selection.metrics import RANKINGS, class_table, confusion_table, shown, shown_difference
+from jclf.selection.runs import computes_alike, runs_table
 from jclf.selection.scoreboard import Scoreboard
 from jclf.selection.threshold import OperatingPoint, chosen_threshold, loss_at, operating_point
+from jclf.training.examples import Shape
 
 Which = Any
 """A candidate, its label, or None for the winner."""
@@ -61,7 +63,7 @@ class Results:
         return self.plan.data
 
     @property
-    def candidates(self) -> list[Candidate]:
+    def candidates(self) -> list[BuiltIn]:
         return self.plan.candidates
 
     @property
@@ -87,26 +89,14 @@ class Results:
         """The score of guessing."""
         return shown(metric, self.board.baseline(metric))
 
-    @cached_property
-    def labels(self) -> dict[Candidate, str]:
-        return dict(zip(self.candidates, views.numbered(map(repr, self.candidates)), strict=True))
+    @property
+    def labels(self) -> dict[BuiltIn, str]:
+        return self.plan.labels
 
     @cached_property
     def runs(self) -> pd.DataFrame:
         """A row per candidate, seed and split: scores, status, settings, device and versions."""
-        plan, shape, rows = self.plan, Shape.of(self.data), []
-        scores: dict[RunKey, dict[str, Any]] = {}
-        for candidate, label in self.labels.items():
-            for index, split in enumerate(plan.splits):
-                for seed in plan.seeds_on(index):
-                    if (key := plan.key(candidate, seed, index)) not in scores:
-                        scores[key] = run_scores(self.records[key], self.metric, self.positive)
-                    where = {"model": label, "seed": seed, "split": index, "train_rows": len(split.train)}
-                    where["held_out_rows"] = len(self.records[key].truth)
-                    rows.append(where | scores[key] | {"kind": candidate.kind})
-        runs = pd.DataFrame(rows).rename(columns={"epochs": "epochs_run"})
-        settings = views.settings_table({label: c.resolved(shape) for c, label in self.labels.items()})
-        return runs.join(settings.rename(columns={name: f"{name}_setting" for name in runs}), on="model")
+        return runs_table(self.plan, self.records, self.metric, self.positive)
 
     @property
     def full_runs(self) -> pd.DataFrame:
@@ -120,7 +110,10 @@ class Results:
         ranked = None
         if self.metric in RANKINGS and not self.full_runs[self.metric].isna().all():
             ranked = dict(zip(sizes, 1 - self.board.resamples(self.metric)[0].overall, strict=True))
-        return views.summary(self.full_runs, self.metric, sizes, ranked)
+        table = views.summary(self.full_runs, self.metric, sizes, ranked)
+        # A committee has seeds of its own and is trained once, so its spread is not 0 but unknown.
+        table.loc[[label for candidate, label in self.labels.items() if candidate.parts], "seed_sd"] = np.nan
+        return table
 
     def error_table(self, value: str = "error") -> pd.DataFrame:
         """The networks' mean of a column of `runs`, by hidden size (down) and activation (across)."""
@@ -128,12 +121,12 @@ class Results:
 
     def table(self, rows: str, columns: str, value: str = "error") -> pd.DataFrame:
         """The mean of a column of `runs` over any two settings. `report.to_latex` adds its spread over seeds."""
-        having = [label for candidate, label in self.labels.items() if {rows, columns} <= candidate.described.keys()]
+        having = [label for candidate, label in self.labels.items() if {rows, columns} <= candidate.settings.keys()]
         if not having:
             raise InputError(f"No candidate in this sweep has both of the settings {rows!r} and {columns!r}.")
         runs = self.full_runs[self.full_runs.model.isin(having)]
-        names = dict.fromkeys(name for label in having for name in self.candidate(label).described)
-        return views.table(runs, [rows, *views.varying(runs, names, but=(rows, columns))], columns, value)
+        names = dict.fromkeys(name for label in having for name in self.candidate(label).settings)
+        return views.table_by(runs, rows, columns, names, value)
 
     def validation_curve(self, setting: str) -> pd.DataFrame:
         """Training and held-out error against a setting, with a `series` for each choice of the others."""
@@ -148,7 +141,7 @@ class Results:
         return curve
 
     def loss_curves(self, model: Which = None) -> pd.DataFrame:
-        """Training and validation loss by seed, split and epoch; with `score_epochs`, held-out error too."""
+        """By seed, split and epoch: the losses, what an objective logged and, with `score_epochs`, held-out error."""
         candidate = self.candidate(model)
         curves = {
             cell[:2]: run.history.frame()
@@ -199,13 +192,17 @@ class Results:
         shuffled = self._train_more([self._winner], cv, data)
         return self if (shuffled.runs.status == "diverged").any() else replace(self, _shuffled=shuffled)
 
-    def _train_more(self, candidates: list[Candidate], cv: Any, data: Dataset | None = None) -> "Results":
-        """The one place where results start training."""
-        data = data or self.data
+    def _train_more(self, candidates: list[BuiltIn], cv: Any, data: Dataset | None = None) -> "Results":
+        data, candidates = data or self.data, list(map(self._unchanged, candidates))
         plan = replace(self.plan, data=data, candidates=candidates, splits=make_splits(data, cv), paired=False)
         plan = replace(plan, rivals=tuple(rival for rival in plan.rivals if rival in candidates))
-        plan.check()
+        plan.check_size()
+        plan.check_candidates()
         return replace(self, plan=plan, records=run_plan(plan, self.store, self.progress), _chosen_on=None)
+
+    def _unchanged(self, candidate: BuiltIn) -> BuiltIn:
+        """All training after the sweep takes its candidate from here."""
+        return unchanged(self.plan, self.records, candidate)
 
     @cached_property
     def best(self) -> Headline:
@@ -218,7 +215,7 @@ class Results:
             uncorrected = np.mean(truth != predicted)
         return Headline(
             model=self.labels[self._winner],
-            candidate=self._winner,
+            candidate=self._winner.as_given,
             error=error.value,
             interval=(error.low, error.high),
             uncorrected=float(uncorrected),
@@ -299,7 +296,8 @@ class Results:
         data, units = self.data, self.data.units
         trained_on_them = any(np.isin(units.made_up, split.train).any() for split in self.final.splits)
         rows = data.counted_rows if trained_on_them else units.rows
-        return replace(fit_rows(data, rows, self.candidate(model), self.seeds[0]), decision=self._decision(model))
+        fitted = fit_rows(data, rows, self._unchanged(self.candidate(model)), self.seeds[0])
+        return replace(fitted, decision=self._decision(model))
 
     def operating_point(self, model: Which = None) -> OperatingPoint:
         """With `recall`: the threshold, and the sensitivity, specificity and precision to expect of it."""
@@ -311,10 +309,10 @@ class Results:
         return self._operating_points[candidate]
 
     @cached_property
-    def _operating_points(self) -> dict[Candidate, OperatingPoint]:
+    def _operating_points(self) -> dict[BuiltIn, OperatingPoint]:
         return {}
 
-    def _rates_at(self, decision: Decision, candidate: Candidate) -> OperatingPoint:
+    def _rates_at(self, decision: Decision, candidate: BuiltIn) -> OperatingPoint:
         board = (self.final if candidate in self.final.candidates else self).board
         index = board.plan.candidates.index(candidate)
         if board.on_test:
@@ -338,23 +336,31 @@ class Results:
             raise InputError("Importance is for the columns of a table. For images, differentiate model.apply.")
         candidate, seed = self.candidate(model), self.seeds[0]
         if candidate not in self._importances:
-            trained = ((fit_rows(self.data, s.train, candidate, seed), s.held_out_of(self.data)) for s in self.splits)
+            same = self._unchanged(candidate)
+            trained = ((fit_rows(self.data, s.train, same, seed), s.held_out_of(self.data)) for s in self.splits)
             self._importances[candidate] = importance(
                 trained, self.data.x[self.data.units.rows], self.metric, self.positive
             )
         return self._importances[candidate].copy()
 
     @cached_property
-    def _importances(self) -> dict[Candidate, pd.DataFrame]:
+    def _importances(self) -> dict[BuiltIn, pd.DataFrame]:
         return {}
 
-    def candidate(self, model: Which = None) -> Candidate:
+    def candidate(self, model: Which = None) -> BuiltIn:
         if model is None:
             return self._winner
-        wanted = as_candidate(model)
+        wanted = as_built_in(model)
         for candidate, label in self.labels.items():
             if wanted in (candidate, label):
                 return candidate
+        if isinstance(
+            wanted, BuiltIn
+        ):  # It may be written anew, as with a second optax.adam(0.1), and compute the same.
+            wanted = wanted.identified(Shape.of(self.data))
+            for candidate in self.labels:
+                if computes_alike(wanted, candidate):
+                    return candidate
         raise InputError(f"{model} is not in this sweep. Its labels are in results.summary().index.")
 
     @cached_property
@@ -362,7 +368,7 @@ class Results:
         return Scoreboard(self.plan, self.records, self.positive)
 
     @cached_property
-    def _winner(self) -> Candidate:
+    def _winner(self) -> BuiltIn:
         return self.candidates[self.validation.board.winner(self.metric)]
 
     def _held_out(self, model: Which, seed: int | None) -> list[np.ndarray]:
@@ -379,6 +385,11 @@ class Results:
         decision = self._decision(candidate)
         folds = np.repeat(np.arange(len(picked)), [len(rows) for rows, _ in picked])
         return [rows, truth, predicted if decision is None else decision.labels(probabilities), probabilities, folds]
+
+    def __dir__(self) -> list[str]:
+        """Autocomplete offers what the manual lists, and not the workings."""
+        workings = ("board", "plan", "store", "records", "progress", "with_shuffled")
+        return [name for name in super().__dir__() if name not in workings]
 
     def _display(self) -> tuple[list[str], pd.DataFrame]:
         """Looking at results never starts more training."""

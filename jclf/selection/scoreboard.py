@@ -10,12 +10,12 @@ from jaxtyping import Float, Int
 from jclf.engine.plan import Plan
 from jclf.engine.records import Run, RunKey
 from jclf.errors import InputError
-from jclf.models.candidate import Candidate, Labels, Probabilities
-from jclf.models.examples import Shape
+from jclf.models.built_in import BuiltIn
 from jclf.selection import bootstrap
 from jclf.selection.bootstrap import Estimate, Resamples
 from jclf.selection.metrics import NAMES, RANKINGS, baseline, row_losses, row_weights
 from jclf.selection.ranking import Folds, ranking_scores
+from jclf.training.examples import Labels, Probabilities, Shape
 
 
 class HeldOut(NamedTuple):
@@ -49,10 +49,10 @@ class Scoreboard:
         self.rows = np.flatnonzero(scored & fair if (scored & fair).any() else scored)
         self._resamples: dict[str, tuple[Resamples, np.ndarray]] = {}
 
-    def runs_of(self, candidate: Candidate) -> list[Run]:
+    def runs_of(self, candidate: BuiltIn) -> list[Run]:
         return [self.runs[self.plan.key(candidate, seed, split)] for seed, split, _ in self.cells]
 
-    def train_error(self, candidate: Candidate) -> float:
+    def train_error(self, candidate: BuiltIn) -> float:
         """The mean over its runs. A committee has none of its own, so its members' stands in."""
         cells = [(c, s, split) for seed, split, _ in self.cells for c, s in candidate.parts or [(candidate, seed)]]
         return float(np.mean([self.runs[self.plan.key(*cell)].train_error for cell in cells]))
@@ -70,13 +70,13 @@ class Scoreboard:
             folds[rows] = split
         return folds[self.rows]
 
-    def mean_probabilities(self, candidate: Candidate) -> Probabilities:
+    def mean_probabilities(self, candidate: BuiltIn) -> Probabilities:
         totals = np.zeros((len(self.scored), len(self.scored.classes)))
         for (_, _, rows), run in zip(self.cells, self.runs_of(candidate), strict=True):
             totals[rows] += run.probabilities
         return totals[self.rows] / self.times[self.rows, None]
 
-    def by_seed(self, candidate: Candidate) -> list[HeldOut]:
+    def by_seed(self, candidate: BuiltIn) -> list[HeldOut]:
         """For each seed that makes a difference."""
         unit_of, parts = np.full(len(self.scored), -1), {}  # type: ignore[var-annotated]
         unit_of[self.rows] = self.units

@@ -3,6 +3,7 @@
 import numbers
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,22 @@ from jclf.data.tables.labels import code_of
 from jclf.engine import hosts
 from jclf.engine.jobs import run_plan
 from jclf.engine.plan import MAX_RUNS, Plan
+from jclf.engine.same_code import for_a_store
 from jclf.engine.splits import Folds, Holdout, make_splits, with_train_sizes
 from jclf.engine.store import Store
 from jclf.errors import InputError
-from jclf.models.candidate import Candidate
-from jclf.models.model import require_dataset
-from jclf.models.scikit import as_candidate, is_estimator
+from jclf.fitted.model import require_dataset
+from jclf.models.built_in import BuiltIn
+from jclf.models.own import as_built_in
+from jclf.models.scikit import is_estimator
 from jclf.selection.defaults import default_candidates, default_rivals
 from jclf.selection.metrics import NAMES
 from jclf.selection.positive import default_positive
 from jclf.selection.results import Results
 from jclf.selection.threshold import require_positives
+from jclf.training.examples import Shape
+from jclf.training.grouping import grouped
+from jclf.training.identity import afresh
 
 
 def sweep(
@@ -64,6 +70,7 @@ def sweep(
     """
     metric, positive_code = checked_aim(data, metric, positive, recall)
     plan = make_plan(data, candidates, seeds, cv, metric, train_sizes, paired, score_train, score_epochs, rivals)
+    plan = plan if out is None else for_a_store(plan)
     store = None if out is None or not hosts.is_writer() else out if isinstance(out, Store) else Store(out, data)
     results = Results(plan, run_plan(plan, store, progress), metric, positive_code, recall, store, progress)
     return results.with_shuffled(cv) if _holds_out_blocks(data, cv) else results
@@ -114,17 +121,23 @@ def make_plan(
     others = default_rivals("balanced" if metric == "balanced_error" else None) if rivals else []
     others = [rival for rival in others if rival not in own]
     plan = Plan(data, own + others, _seed_list(seeds), splits, paired, score_train, score_epochs, tuple(others))
-    plan.check()
+    plan.check_size()
+    shape = Shape.of(data)
+    with afresh():
+        plan = replace(plan, candidates=[candidate.identified(shape) for candidate in plan.candidates])
+    # Candidates that are written differently and compute the same are one.
+    plan = replace(plan, candidates=[alike[0] for alike in grouped(plan.candidates, plan.candidate_keys.get)])
+    plan.check_candidates()
     return plan
 
 
-def _candidate_list(candidates: Any) -> list[Candidate]:
+def _candidate_list(candidates: Any) -> list[BuiltIn]:
     several = isinstance(candidates, Iterable) and not is_estimator(candidates)
-    given = [as_candidate(candidate) for candidate in (candidates if several else [candidates])]
+    given = [as_built_in(candidate) for candidate in (candidates if several else [candidates])]
     if not given:
         raise InputError("There are no candidates to train.")
     for candidate in given:
-        if not isinstance(candidate, Candidate):
+        if not isinstance(candidate, BuiltIn):
             hint = " Unpack a grid with *." if isinstance(candidate, list) else ""
             raise InputError(f"A candidate is a model such as jclf.Logistic(), not {candidate!r}.{hint}")
     return list(dict.fromkeys(given))

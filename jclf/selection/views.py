@@ -1,18 +1,20 @@
 """Tables and curves made from `Results.runs`."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+from jclf.data.wording import numbered
 from jclf.errors import InputError
-from jclf.models.candidate import FAILED, Candidate, grouped
-from jclf.models.identity import fingerprint
+from jclf.models.annealed import AnnealedMLP
+from jclf.models.built_in import BuiltIn
 from jclf.models.mlp import MLP
-from jclf.models.settings import is_plain, show
+from jclf.models.settings import show
 from jclf.selection.means import Means
 from jclf.selection.metrics import shown
+from jclf.training.grouping import grouped
+from jclf.training.history import FAILED
 
 
 def _bands(metric: str) -> dict[str, tuple[str, str]]:
@@ -26,44 +28,10 @@ def _with_failed_seeds(runs: pd.DataFrame) -> pd.DataFrame:
     return runs.assign(failed_seed=runs.seed.where(runs.status.isin(FAILED)))
 
 
-def numbered(names: Iterable[str]) -> list[str]:
-    """The names, made distinct: a, a #2, a #3."""
-    seen: Counter[str] = Counter()
-    distinct = []
-    for name in names:
-        seen[name] += 1
-        distinct.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
-    return distinct
-
-
 def side_by_side(*tables: pd.DataFrame | None) -> pd.DataFrame:
     """The columns of tables that have the same rows. A name that is taken gets a number."""
     joined = pd.concat([table.reset_index(drop=True) for table in tables if table is not None], axis=1)
     return joined.set_axis(numbered(joined.columns), axis=1)
-
-
-def settings_table(candidates: Mapping[str, Candidate]) -> pd.DataFrame:
-    """A row for each label. Code is shown by name, and different code never gets the same name."""
-    rows = [dict(candidate.described) for candidate in candidates.values()]
-    for setting in dict.fromkeys(name for row in rows for name in row):
-        code = [row for row in rows if setting in row and not is_plain(row[setting])]
-        prints = [fingerprint(row[setting]) for row in code]
-        taken = {row[setting]: row[setting] for row in rows if isinstance(row.get(setting), str)}
-        names = taken | {own: show(row[setting]) for own, row in zip(prints, code, strict=True)}
-        distinct = dict(zip(names, numbered(names.values()), strict=True))
-        for own, row in zip(prints, code, strict=True):
-            row[setting] = distinct[own]
-    return pd.DataFrame(rows, dtype=object, index=list(candidates)).apply(_tidy_column)
-
-
-def _tidy_column(values: pd.Series) -> pd.Series:
-    """Keep a setting whole-numbered even where other kinds of model leave it blank."""
-    values = (
-        values.map(lambda value: tuple(value) if isinstance(value, list) else value)
-        if any(isinstance(v, list) for v in values)
-        else values
-    )
-    return values.astype("Int64") if pd.api.types.infer_dtype(values) == "integer" else values.infer_objects()
 
 
 def summary(
@@ -85,24 +53,39 @@ def summary(
 def varying(runs: pd.DataFrame, settings: Iterable[str], but: Collection[str]) -> list[str]:
     """The other settings that differ between the candidates. Without them a cell would average unlike models."""
     models = runs.drop_duplicates("model")
-    found = [name for name in settings if name in runs and name not in but and models[name].nunique(dropna=False) > 1]
+    columns = [_column(runs, name) for name in settings if name in runs]
+    found = [name for name in columns if name not in but and models[name].nunique(dropna=False) > 1]
     # A module differs whenever its fields do, and those say it better.
     specific = [name for name in found if name not in ("module", "name")]
     return found if models.duplicated([*but, *specific]).any() else specific
 
 
+def _column(runs: pd.DataFrame, setting: str) -> str:
+    return f"{setting}_setting" if f"{setting}_setting" in runs else setting
+
+
 def networks_of(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """The runs of networks, and what tells apart the rows of a table of them. A `Network` has its label for a size."""
-    networks = runs[runs.kind.isin(["MLP", "Network"])]
+    """The runs of networks, and what tells apart the rows of a table of them. A `Network` has its label for a size.
+
+    Annealed networks have other settings than `MLP`s, so they are shown only where there are none of those.
+    """
+    sized = MLP() if (runs.kind == "MLP").any() else AnnealedMLP()
+    networks = runs[runs.kind.isin([sized.kind, "Network"])]
     if networks.empty:
         raise InputError("The error table is for networks, and this sweep has none. See summary().")
     own = networks.kind == "Network"
-    others = varying(networks[~own], MLP().settings, but=("hidden", "activation")) if not own.all() else []
+    others = varying(networks[~own], sized.settings, but=("hidden", "activation")) if not own.all() else []
     if own.any():
         blank = pd.Series(None, networks.index, object)
         hidden, activation = (networks.get(name, blank).astype(object) for name in ("hidden", "activation"))
         networks = networks.assign(hidden=hidden.mask(own, networks.model), activation=activation.fillna("own"))
     return networks, ["hidden", *others]
+
+
+def table_by(runs: pd.DataFrame, rows: str, columns: str, settings: Iterable[str], value: str) -> pd.DataFrame:
+    """Any other of the `settings` that varies gets a level of the rows."""
+    rows, columns = _column(runs, rows), _column(runs, columns)
+    return table(runs, [rows, *varying(runs, settings, but=(rows, columns))], columns, value)
 
 
 def error_table(runs: pd.DataFrame, value: str) -> pd.DataFrame:
@@ -118,23 +101,26 @@ def table(runs: pd.DataFrame, rows: list[str], columns: str, value: str) -> pd.D
     return Means.of(*(part.unstack(columns, sort=False) for part in parts))
 
 
-def validation_curve(runs: pd.DataFrame, labels: Mapping[Candidate, str], setting: str, metric: str) -> pd.DataFrame:
-    having = {label: candidate for candidate, label in labels.items() if setting in candidate.described}
+def validation_curve(runs: pd.DataFrame, labels: Mapping[BuiltIn, str], setting: str, metric: str) -> pd.DataFrame:
+    """A series is a kind of model, with the other settings that differ within that kind. Its `attrs` list them."""
+    having = {label: candidate for candidate, label in labels.items() if setting in candidate.settings}
     if not having:
         raise InputError(f"No candidate in this sweep has a setting {setting!r}.")
-    settings, series = settings_table(having), {}
+    runs, column = runs[runs.model.isin(having)], _column(runs, setting)
+    models, names, series = runs.drop_duplicates("model").set_index("model", drop=False), {}, {}
     for kin in grouped(having, lambda label: having[label].kind):
-        # A series is named by its kind, and by the other settings that differ within that kind.
-        varied = varying(settings.loc[kin].assign(model=kin), having[kin[0]].described, but=[setting])
+        varied = varying(models.loc[kin], having[kin[0]].settings, but=[column])
         for label in kin:
-            values = (
-                f"{name}={show(None if pd.isna(v := settings.at[label, name]) is True else v)}" for name in varied
-            )
-            series[label] = ", ".join([having[label].kind, *values])
-    runs = runs[runs.model.isin(having)]
-    runs = runs.assign(series=runs.model.map(series))
-    points = _with_failed_seeds(runs).groupby(["series", setting], sort=False, dropna=False)
-    return points.agg(**_bands(metric)).reset_index()
+            values = {name: models.at[label, name] for name in varied}
+            texts = {name: show(None if pd.isna(value) is True else value) for name, value in values.items()}
+            names[label] = ", ".join([having[label].kind, *(f"{name}={text}" for name, text in texts.items())])
+            series[names[label]] = [having[label].kind, texts]
+    points = _with_failed_seeds(runs.assign(series=runs.model.map(names))).groupby(
+        ["series", column], sort=False, dropna=False
+    )
+    curve = points.agg(**_bands(metric)).reset_index()
+    curve.attrs["series"] = series
+    return curve
 
 
 def learning_curve(runs: pd.DataFrame, shares: Sequence[float], metric: str) -> pd.DataFrame:

@@ -15,12 +15,13 @@ from scipy.special import erf
 
 import jclf
 from experiments.common import PAPER
-from jclf.core import devices, loop
-from jclf.core.kernels import with_fast_convolutions
-from jclf.core.programs import KEPT, Program, program
-from jclf.fast import packed, shortlist
-from jclf.models import mlp_packing
-from jclf.models.examples import Shape
+from jclf.core import Batch, Layers, losses, train
+from jclf.fast import packing, shortlist, steering
+from jclf.fast.steering import with_fast_convolutions
+from jclf.training import devices, loop
+from jclf.training.examples import Shape
+from jclf.training.programs import KEPT, Program, program
+from jclf.training.shuffle import shuffled
 
 HIDDEN = {1: [2, 5, 3], 2: [(2, 4), (5, 2), (3, 3)]}
 VARIED = [("logistic", 0.1, 0.2), ("arctan", 0.05, 0.0), ("arctan", 0.2, 2.0)]
@@ -46,22 +47,55 @@ def bundle(depth, **settings):
         ({"solver": "sgd", "momentum": 0.5, "batch_size": 5}, 2, 3, 6),
         ({"solver": "adam", "batch_size": 5, "loss": "squared_error"}, 1, 3, 6),
         ({"solver": "adam", "learning_rate": optax.cosine_decay_schedule(0.1, 12), "early_stopping": True}, 1, 3, 6),
-        ({"solver": "lbfgs"}, 2, 2, 6),
+        ({"solver": "lbfgs", "learning_rate": None}, 2, 2, 6),
         ({"solver": "gd"}, 1, 3, 40),  # the Gram form
         ({"solver": "gd", "momentum": 0.5, "reduction": "sum", "learning_rate": 0.01}, 2, 2, 40),
     ],
 )
 def test_every_network_of_a_pack_trains_as_it_does_on_the_plain_path(monkeypatch, settings, depth, classes, features):
     data, networks, packs = rows(classes, features), bundle(depth, **settings), []
-    layout = packed.layout
-    monkeypatch.setattr(packed, "layout", lambda **parts: packs.append(parts["hidden"]) or layout(**parts))
+    packed = packing.packed
+    monkeypatch.setattr(packing, "packed", lambda setups, **rest: packs.append(setups) or packed(setups, **rest))
     together = jclf.sweep(data, networks, seeds=[3], cv=2, score_epochs=features < 40)
-    monkeypatch.setattr(mlp_packing, "can_be_packed", lambda _: False)
-    alone = jclf.sweep(data, networks, seeds=[3], cv=2, score_epochs=features < 40)
+    unpacked = [network.with_settings(packing=False) for network in networks]
+    alone = jclf.sweep(data, unpacked, seeds=[3], cv=2, score_epochs=features < 40)
     assert [len(pack) for pack in packs] == [3, 3]
-    for network in networks:
-        pd.testing.assert_frame_equal(together.predictions(network), alone.predictions(network), atol=1e-4)
-        pd.testing.assert_frame_equal(together.loss_curves(network), alone.loss_curves(network), atol=1e-4)
+    for network, plain in zip(networks, unpacked, strict=True):
+        pd.testing.assert_frame_equal(together.predictions(network), alone.predictions(plain), atol=1e-4)
+        pd.testing.assert_frame_equal(together.loss_curves(network), alone.loss_curves(plain), atol=1e-4)
+
+
+def test_with_packing_off_each_size_is_the_flax_module_under_a_vmap_over_seeds(iris, monkeypatch):
+    networks, seen, apply = jclf.grid(jclf.MLP, hidden=[2, 3, 4], solver="adam", epochs=20), set(), Layers.apply
+    together = jclf.sweep(iris, networks, seeds=3, cv=2)
+
+    def spying(module, variables, *rest, **named):
+        bias = variables["params"]["Dense_0"]["bias"]
+        while hasattr(bias, "primal"):  # jax.grad's tracer wraps that of vmap
+            bias = bias.primal
+        seen.add(np.shape(getattr(bias, "val", None)))
+        return apply(module, variables, *rest, **named)
+
+    monkeypatch.setattr(Layers, "apply", spying)
+    jax.clear_caches()
+    apart = jclf.sweep(iris, [network.with_settings(packing=False) for network in networks], seeds=3, cv=2)
+    assert seen >= {(3, 2), (3, 3), (3, 4)}
+    np.testing.assert_allclose(apart.runs.log_loss, together.runs.log_loss, rtol=1e-4)
+
+
+@pytest.mark.parametrize("batch_size", [None, 16])
+def test_the_sweeps_loop_is_the_textbooks_train(iris, batch_size):
+    """150 rows leave a short last batch."""
+    network = jclf.MLP(4, "arctan", "adam", 0.02, batch_size or 150, epochs=6, l2=0)
+    model, key = jclf.fit(iris, network, seed=5), jax.random.key(5)
+    (module, found), data = model.flax(), Batch.of(model.scaled(iris), iris.y)
+
+    def loss(variables, batch):
+        return batch.weights @ losses.cross_entropy(module.apply(variables, batch.x), batch.y)
+
+    expected, curve = train(key, loss, module.init(key, data.x), optax.adam(0.02), data, 6, batch_size, shuffled)
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-5), found, expected)
+    np.testing.assert_allclose(model.loss_curve.train_loss, curve, rtol=1e-5)
 
 
 def test_an_overflowing_network_leaves_its_neighbours_untouched():
@@ -86,7 +120,7 @@ def programs_for(monkeypatch):
             return function
 
         monkeypatch.setattr(Program, "jitted", lowering)
-        monkeypatch.setattr(devices, "has_fast_bfloat16", lambda: True)
+        monkeypatch.setattr(steering, "has_fast_bfloat16", lambda: True)
         return texts
 
     return watch
@@ -102,7 +136,7 @@ def test_the_main_programs_lower_for_accelerators_in_full_float32(platform, prog
     monkeypatch.setenv("JCLF_ACCELERATOR_PATH", "1")
     for data, networks in [
         (rows(3), bundle(1, solver="adam", batch_size=5, epochs=1)),
-        (rows(3), bundle(1, solver="lbfgs", epochs=1)),
+        (rows(3), bundle(1, solver="lbfgs", learning_rate=None, epochs=1)),
         (rows(3, 40), bundle(1, solver="gd", epochs=1)),
         (rows(3), jclf.MLP(dropout=0.1, epochs=1)),
         (rows(3), jclf.Logistic(solver="lbfgs", epochs=1)),
@@ -159,7 +193,7 @@ def test_only_large_minibatch_work_defaults_to_bfloat16():
 
 def test_bfloat16_moves_held_out_errors_less_than_seeds_do(real_data, monkeypatch):
     real_data("mnist")
-    monkeypatch.setattr(devices, "has_fast_bfloat16", lambda: True)
+    monkeypatch.setattr(steering, "has_fast_bfloat16", lambda: True)
     data = jclf.load("mnist")
     networks = jclf.grid(jclf.MLP(30, "arctan", "adam", epochs=3), precision=["bfloat16", "float32"])
     runs = jclf.sweep(data.subset(slice(10_000)).replace(test=data.test), networks, seeds=5, score_train=False).runs
@@ -188,10 +222,17 @@ def test_the_memory_estimate_covers_what_xla_allots_without_dwarfing_it(settings
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_compilers_hints_change_no_function(dtype):
+    """Wherever JAX is new enough for them, whatever this processor would choose."""
+    if jax.__version_info__ < steering.RECENT_JAX:
+        pytest.skip("this JAX gets no hints")
     names = ["arctan", "tanh", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sqrt", "cbrt", "arcsinh", "cosh"]
     x = np.linspace(0.01, 1.5, 4_099, dtype=dtype)
+
+    def functions(x):
+        return [getattr(jax.numpy, name)(x) for name in names] + [jax.lax.erf(x)]
+
     with devices.host_float64():
-        found = Program(lambda x: [getattr(jax.numpy, name)(x) for name in names] + [jax.lax.erf(x)])(x)
+        found = Program(functions, hints=lambda _: steering.WIDE_VECTORS)(x)
     np.testing.assert_allclose(found, [getattr(np, name)(x) for name in names] + [erf(x)], rtol=1e-5, atol=1e-6)
 
 

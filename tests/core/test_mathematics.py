@@ -14,7 +14,7 @@ from jclf.core import backprop, distances, logistic, losses
 from jclf.core.activations import ACTIVATIONS, Activation
 from jclf.core.layers import Layer, Layers, as_variables
 from jclf.core.losses import Batch
-from jclf.core.shuffle import shuffled
+from jclf.training.shuffle import shuffled
 
 Z = np.linspace(-6, 6, 40)
 SMOOTH = ["logistic", "arctan", "gaussian", "tanh"]

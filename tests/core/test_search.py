@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from jclf.core.devices import local_mesh
 from jclf.fast import search as module
 from jclf.fast.shortlist import rounded_shortlist
 from jclf.fast.votes import sorted_order
+from jclf.training.devices import local_mesh
 
 KINDS = {
     "normal": lambda rng, shape: rng.normal(size=shape),

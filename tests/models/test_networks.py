@@ -8,10 +8,10 @@ from sklearn import linear_model
 import jclf
 from jclf.core import backprop, losses
 from jclf.core.activations import ACTIVATIONS
-from jclf.core.layers import Layer, initial_layers
+from jclf.core.layers import as_layers, initial_layers
 from jclf.core.losses import Batch
-from jclf.core.shuffle import shuffled
-from jclf.models.examples import Shape
+from jclf.training.examples import Shape
+from jclf.training.shuffle import shuffled
 
 
 def on_itself(x, y):
@@ -50,8 +50,8 @@ def test_early_stopping_returns_the_weights_of_the_lowest_validation_loss():
     best = int(stopped.loss_curve.validation_loss.idxmin())
     assert stopped.status == "converged"
     assert best < stopped.history.epochs < 500
-    np.testing.assert_array_equal(
-        stopped.params["kernel0"], jclf.fit(data, jclf.MLP(**settings, epochs=best)).params["kernel0"]
+    jax.tree.map(
+        np.testing.assert_array_equal, stopped.flax()[1], jclf.fit(data, jclf.MLP(**settings, epochs=best)).flax()[1]
     )
 
 
@@ -117,7 +117,8 @@ def test_the_papers_raw_settings_are_plain_descent_on_the_summed_error(shape):
     slope = jax.jit(lambda w: backprop.gradient(w, ACTIVATIONS["logistic"], Batch(x, y, jnp.ones(len(y)))))
     for _ in range(200):
         layers = jax.tree.map(lambda w, g: w - 0.01 * g, layers, slope(layers))
-    np.testing.assert_allclose(jclf.fit(jclf.Dataset(x, y), raw, seed=4).params["kernel0"], layers[0].kernel, atol=1e-4)
+    found = as_layers(jclf.fit(jclf.Dataset(x, y), raw, seed=4).flax()[1])
+    np.testing.assert_allclose(found[0].kernel, layers[0].kernel, atol=1e-4)
 
 
 def test_a_trained_network_is_an_ordinary_flax_module(iris):
@@ -135,7 +136,7 @@ def test_a_trained_network_is_an_ordinary_flax_module(iris):
 def test_r_nnet_gives_the_same_probabilities_and_loss(iris, rscript, tmp_path, classes):
     data = jclf.Dataset(iris.x, np.minimum(2 - iris.y, classes - 1))
     model = jclf.fit(data, jclf.MLP(4, l2=1.0))
-    layers = [Layer(model.params[f"kernel{d}"], model.params[f"bias{d}"]) for d in (0, 1)]
+    layers = as_layers(model.flax()[1])
     x = model.scaled(data)
     np.savetxt(tmp_path / "x", np.column_stack([x, data.y]))
     np.savetxt(tmp_path / "w", np.concatenate([np.vstack([bias, kernel]).T.ravel() for kernel, bias in layers]))

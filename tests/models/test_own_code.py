@@ -1,10 +1,5 @@
 """A user's own module, optimiser, loss, activation and estimator in a sweep."""
 
-import subprocess
-import sys
-from dataclasses import dataclass
-from functools import partial
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -23,9 +18,10 @@ from sklearn.svm import SVC
 
 import jclf
 from jclf import report
-from jclf.core import Activation, distances, layers, losses, training
-from jclf.core.shuffle import shuffled
-from jclf.models.identity import fingerprint
+from jclf.core import Activation, distances, layers, losses
+from jclf.fast import packed
+from jclf.training import loop, recipe
+from jclf.training.shuffle import shuffled
 
 
 class Dense(nn.Module):
@@ -74,7 +70,7 @@ def test_a_convolutional_network_sweeps_reports_saves_and_reloads(tmp_path):
     network = jclf.Network(Convolutional(4), optax.adamw(0.01), focal, epochs=4)
     results = jclf.sweep(data, network, seeds=2, score_epochs=True)
     assert results.best.error < 0.06
-    assert results.best.model == "Network(Convolutional(channels=4), optimizer=optax(adam), loss=focal, epochs=4)"
+    assert results.best.model == "Network(Convolutional(channels=4), optimizer=custom, loss=focal, epochs=4)"
     assert results.error_table().index.tolist() == [results.best.model]
     assert "Held-out error of Network" in report.to_html(results)
     last = results.loss_curves().groupby("seed").held_out_error.last()
@@ -108,7 +104,7 @@ def test_two_classes_take_one_logit_or_two(iris, module, loss):
 @pytest.mark.parametrize(
     ("candidate", "message"),
     [
-        (lambda: jclf.Network(Dense(outputs=2)), r"gives \(6, 2\).*3 classes"),
+        (lambda: jclf.Network(Dense(outputs=2)), r"gives \(64, 2\).*3 classes"),
         (lambda: jclf.Network(Dense(), loss=lambda *both: focal(*both).mean()), "one value for each row"),
         (lambda: jclf.MLP(loss=lambda logits, _: logits), "one value for each row"),
         (lambda: jclf.Network(nn.Sequential([lambda x: x[:, :, 0]])), "fails on rows × 4 features"),
@@ -144,7 +140,7 @@ def test_a_grid_varies_optimisers_and_module_fields_and_tabulates_them(iris):
     assert len(jclf.grid(jclf.MLP, solver=optax.adam(0.1))) == 1
     results = jclf.sweep(iris, networks, seeds=2, cv=2)
     table = results.table("units", "optimizer")
-    assert (table.index.tolist(), table.columns.tolist()) == ([2, 5], ["optax(sgd)", "optax(sgd) #2"])
+    assert (table.index.tolist(), table.columns.tolist()) == ([2, 5], ["custom", "custom #2"])
     by_seed = results.runs[results.runs.model == results.labels[networks[2]]].groupby("seed").error.mean()
     assert rf"5 & {by_seed.mean():.3f} $\pm$ {by_seed.std():.3f} &" in report.to_latex(table)
     assert "pm" not in report.to_latex(100 * table)
@@ -155,9 +151,10 @@ def test_a_grid_varies_optimisers_and_module_fields_and_tabulates_them(iris):
 @pytest.mark.parametrize(
     ("candidates", "functions"),
     [
-        (None, [(jax, "grad"), (training, "train_step"), (losses, "targets"), (distances, "pairwise")]),
-        (jclf.Network(Dense()), [(jax, "grad"), (training, "train_step"), (losses, "targets")]),
-        (jclf.MLP(), [(jax, "grad"), (training, "train_epoch"), (layers.Layers, "apply")]),
+        (jclf.KNN(), [(distances, "pairwise")]),
+        (jclf.Network(Dense(), epochs=1), [(jax, "grad"), (recipe, "train_step"), (loop, "minibatch")]),
+        (jclf.MLP(epochs=1), [(jax, "grad"), (recipe, "train_step"), (layers.Layers, "apply"), (losses, "targets")]),
+        (jclf.grid(jclf.MLP, hidden=[2, 3], epochs=1), [(recipe, "train_step"), (packed.SideBySide, "apply")]),
     ],
 )
 def test_sweeps_pass_through_the_textbook(iris, monkeypatch, candidates, functions):
@@ -216,98 +213,6 @@ def test_an_activations_own_derivative_is_checked_and_used(iris):
     assert losses[:2].max() < losses[2:].min()
 
 
-SHARPNESS = 1.0
-SOURCE = """
-@dataclass(frozen=True, repr=False)
-class Edited(jclf.Candidate):
-    def fit(self, train, key, context):
-        return jclf.Fit({"shares": np.bincount(train.y) ** helper()})
-
-    def probabilities(self, params, x):
-        return np.tile(params["shares"] / params["shares"].sum(), (len(x), 1))
-
-    def complexity(self, shape):
-        return 1
-
-def helper():
-    return POWER
-"""
-
-
-def test_edited_code_is_trained_again_and_unchanged_code_is_not(iris, tmp_path, trained):
-    edits = [(SOURCE, 1, 2), (f"# a comment\n{SOURCE}", 1, 0), (SOURCE, 2, 2), (SOURCE.replace("**", "+"), 2, 2)]
-    for source, power, runs in edits:
-        names = {"__name__": __name__, "dataclass": dataclass, "jclf": jclf, "np": np, "POWER": power}
-        exec(source, names)
-        trained.clear()
-        jclf.sweep(iris, names["Edited"](), cv=2, out=tmp_path)
-        assert len(trained) == runs
-
-
-def test_a_changed_global_is_compiled_again(iris, monkeypatch):
-    network = jclf.MLP(3, lambda z: jnp.tanh(SHARPNESS * z), epochs=3)
-    before = jclf.fit(iris, network).params["kernel0"]
-    monkeypatch.setitem(globals(), "SHARPNESS", 3.0)
-    assert not np.allclose(jclf.fit(iris, network).params["kernel0"], before)
-
-
-def test_fingerprints_tell_code_apart_and_hold_across_processes(process_env):
-    def things():
-        schedules = [optax.cosine_decay_schedule(0.1, steps) for steps in (10, 11)]
-        shifts = [partial(jnp.add, np.eye(50)[row]) for row in (20, 21)]
-        optimizers = [optax.adam(0.1), optax.adam(0.2), optax.adamw(0.1), *map(optax.adam, schedules)]
-        return [
-            *optimizers,
-            *shifts,
-            Dense(4),
-            Dense(5),
-            jax.jit(clipped(1)),
-            jax.jit(clipped(2)),
-            jax.nn.relu,
-            SVC(C=2),
-            SVC(),
-        ]
-
-    assert len(set(map(fingerprint, things()))) == len(things())
-    assert list(map(fingerprint, things())) == list(map(fingerprint, things()))
-    script = """if True:
-        import flax.linen as nn, jax, optax
-        from sklearn.svm import SVC
-        from jclf.models.identity import fingerprint
-        class Own(nn.Module):
-            act: object = nn.relu
-            @nn.compact
-            def __call__(self, x):
-                return self.act(nn.Dense(3)(x)) if x.ndim in {1, "a", "b"} else x
-        def things():
-            return [Own(), optax.adamw(optax.warmup_cosine_decay_schedule(0, 1, 5, 9)), SVC(), nn.Dense(3)]
-        before = fingerprint(things())
-        Own().init(jax.random.key(0), jax.numpy.ones(2))
-        print(before, fingerprint(things()))"""
-    printed = [subprocess.check_output([sys.executable, "-c", script], env=process_env).split() for _ in range(2)]
-    assert len({*printed[0], *printed[1]}) == 1
-
-
-def test_fingerprints_see_attributes_and_local_imports(tmp_path, monkeypatch):
-    (tmp_path / "own_helpers.py").write_text("k = 1")
-    monkeypatch.syspath_prepend(tmp_path)
-
-    def loss():
-        from own_helpers import k
-
-        return k * loss.gamma
-
-    seen = [fingerprint(loss)]
-    loss.gamma = 2
-    seen.append(fingerprint(loss))
-    sys.modules["own_helpers"].k = 2
-    seen += [
-        fingerprint(loss),
-        *(fingerprint(StandardScaler().set_output(transform=to)) for to in ("pandas", "default")),
-    ]
-    assert len(set(seen)) == 5
-
-
 def test_the_penalty_finds_kernels_that_flax_has_boxed(iris):
     boxed = nn.Dense(3, kernel_init=nn.with_partitioning(nn.initializers.lecun_normal(), (None, None)))
     models = [jclf.fit(iris, jclf.Network(module, optax.adam(0.1), l2=30)) for module in (boxed, nn.Dense(3))]
@@ -324,8 +229,8 @@ def test_scikit_learn_classifiers_run_on_the_same_folds(iris, tmp_path):
     for estimator in theirs:
         expected = cross_val_predict(estimator, iris.x, iris.classes[iris.y], cv=folds)
         assert results.predictions(estimator).sort_values("row").predicted.tolist() == expected.tolist()
-    gap = results.difference(theirs[0], jclf.KNN())
-    assert gap.low <= gap.value <= gap.high
+    wrong = [results.predictions(each).eval("true != predicted").mean() for each in (theirs[0], jclf.KNN())]
+    assert results.difference(theirs[0], jclf.KNN()).value == pytest.approx(wrong[0] - wrong[1]) != 0
     with pytest.raises(jclf.InputError, match="pickle"):
         results.refit(theirs[1]).save(tmp_path / "m.npz")
     assert not list(tmp_path.iterdir())

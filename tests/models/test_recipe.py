@@ -7,10 +7,10 @@ import pytest
 from sklearn.preprocessing import RobustScaler
 
 import jclf
-from jclf.core import loop
 from jclf.core.annealing import _cos_of_turns, unsmoothed
-from jclf.core.shuffle import coin_flips
 from jclf.report.tables import ranking
+from jclf.training import loop
+from jclf.training.shuffle import coin_flips
 
 DEEP = jclf.AnnealedMLP((16, 16), "relu", periodic=True, dropout=0.1, scale="robust", epochs=30)
 

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 import jclf
-from jclf.core import loop
 from jclf.core.layers import Layers
 from jclf.engine import schedule
 from jclf.engine.schedule import Room, pending_jobs
-from jclf.models.examples import Shape
 from jclf.selection.sweep import make_plan
+from jclf.training import loop
+from jclf.training.examples import Shape
 
 PACKED = jclf.grid(jclf.MLP, hidden=[2, 5], solver="adam", batch_size=16, epochs=6, learning_rate=0.03)
 KINDS = {

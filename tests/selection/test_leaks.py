@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 import jclf
 from experiments.guesses import outcome
 from experiments.simulated_tables import FAULTS, matched_pairs, smote
-from jclf.models.examples import Examples
+from jclf.training.examples import Examples
 
 MEMORISERS = jclf.grid(jclf.KNN, k=[1, 5])
 ON_NOISE = 0.33

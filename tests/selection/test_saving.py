@@ -16,9 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jclf
+from jclf.data.archive import json_array, read_json_array
 from jclf.engine import jobs, records
 from jclf.engine.store import Store
-from jclf.models.archive import json_array, read_json_array
 
 FORMAT_1 = Path(__file__).parents[1] / "format1"
 GRID = [jclf.Logistic(), *jclf.grid(jclf.KNN, k=[1, 3])]
@@ -197,7 +197,7 @@ def test_other_data_a_second_writer_and_a_newer_format_leave_the_folder_alone(ir
         jclf.sweep(iris, jclf.KNN(9), out=tmp_path)
     assert contents(tmp_path) == before
     manifest = tmp_path / "jclf-store" / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 4}))
     with pytest.raises(jclf.InputError, match="Upgrade"):
         jclf.sweep(iris, GRID, out=tmp_path)
 

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jclf
-from jclf.models import mlp_packing
+from jclf.fast import packing
 
 NETWORKS = jclf.grid(
     jclf.MLP,
@@ -44,8 +44,8 @@ def test_a_network_is_the_same_alone_as_in_a_sweep(iris):
 def test_chunks_and_the_accelerators_wide_vmap_give_the_same_records(iris, monkeypatch):
     expected = jclf.sweep(iris, NETWORKS, seeds=3, cv=2).runs
     monkeypatch.setenv("JCLF_ACCELERATOR_PATH", "1")
-    monkeypatch.setattr(mlp_packing, "BUNDLE_BYTES", 25_000)
-    assert len(jclf.MLP.bundles(NETWORKS, jclf.models.examples.Shape.of(iris))) > 1
+    monkeypatch.setattr(packing, "BUNDLE_BYTES", 25_000)
+    assert len(jclf.MLP.bundles(NETWORKS, jclf.training.examples.Shape.of(iris))) > 1
     pd.testing.assert_frame_equal(jclf.sweep(iris, NETWORKS, seeds=3, cv=2).runs, expected, rtol=1e-4)
 
 

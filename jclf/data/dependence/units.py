@@ -6,6 +6,7 @@ Folds, validation sets, early stopping and the bootstrap all deal in units.
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -49,15 +50,28 @@ class Units:
         return codes[first], places[first]
 
 
-def find_units(every_row: Rows, counted: Indices, off: Collection[str]) -> Units:
-    """`off` names the guesses that the user has turned off."""
-    rows, used, guesses = every_row.take(counted), counted, []
-    identical = identical_rows(rows.x)
-    if "made_up" not in off and (made := find_made_up(rows, identical)):
-        guesses.append(made.guess)
-        real = np.flatnonzero(~made.rows)
-        rows, used, identical = rows.take(real), used[real], np.unique(identical[real], return_inverse=True)[1]
+class RealRows(NamedTuple):
+    """The first of the guesses, and the only one that training for a test set needs."""
 
+    rows: Indices
+    identical: Codes
+    """Equal for those of them that have the same features."""
+    made_up: Indices
+    guesses: tuple[Guess, ...]
+
+
+def find_real_rows(every_row: Rows, counted: Indices, off: Collection[str]) -> RealRows:
+    """`off` names the guesses that the user has turned off."""
+    rows = every_row.take(counted)
+    identical = identical_rows(rows.x)
+    if "made_up" in off or not (made := find_made_up(rows, identical)):
+        return RealRows(counted, identical, counted[:0], ())
+    identical = np.unique(identical[~made.rows], return_inverse=True)[1]
+    return RealRows(counted[~made.rows], identical, counted[made.rows], (made.guess,))
+
+
+def find_units(every_row: Rows, real: RealRows, off: Collection[str]) -> Units:
+    rows, used, identical, guesses = every_row.take(real.rows), real.rows, real.identical, list(real.guesses)
     groups, subjects = rows.groups, None
     if groups is None and "subjects" not in off and (suspected := find_subjects(rows, identical)):
         guesses.append(suspected.guess)
@@ -83,7 +97,7 @@ def find_units(every_row: Rows, counted: Indices, off: Collection[str]) -> Units
     units = Units(
         codes=_among_all(codes, used, size),
         rows=used,
-        made_up=np.setdiff1d(counted, used),
+        made_up=real.made_up,
         guesses=tuple(guesses),
         copies=None if copied is None else by_first_appearance(_among_all(copied, used, size)),
         subjects=subjects,

@@ -4,8 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial, wraps
-from pathlib import Path
+from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -56,23 +55,6 @@ def free_bytes(mesh: Mesh) -> int:
 def is_out_of_memory(error: BaseException) -> bool:
     """XLA's errors have no classes of their own, and JAX turns some of them into ValueError."""
     return isinstance(error, MemoryError) or str(error).startswith("RESOURCE_EXHAUSTED")
-
-
-@cache
-def has_recent_cpu_kernels() -> bool:
-    """Whether the CPU has 512-bit vectors and bfloat16 products, and JAX uses them well. Only Linux is asked.
-
-    JAX 0.10 is often slower with those products, and computes arctan wrongly in those vectors.
-    """
-    flags = Path("/proc/cpuinfo")
-    return jax.__version_info__ >= (0, 12, 2) and flags.exists() and "avx512_bf16" in flags.read_text()
-
-
-def has_fast_bfloat16() -> bool:
-    device = jax.local_devices()[0]
-    if device.platform == "cpu":
-        return has_recent_cpu_kernels()
-    return not str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))  # NVIDIA before Ampere
 
 
 def worker_meshes(seeds: int) -> list[Mesh]:
@@ -138,7 +120,7 @@ def full_precision(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def precise(*args: P.args, **kwargs: P.kwargs) -> T:
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("float32"):
             return function(*args, **kwargs)
 
     return precise

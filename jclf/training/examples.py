@@ -1,9 +1,7 @@
 """One split's training rows, as a model sees them."""
 
-import threading
-from collections.abc import Callable, Hashable
-from functools import cached_property, wraps
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, Real
@@ -14,10 +12,12 @@ from jclf.data.dependence.guess import Codes
 from jclf.data.dependence.sets import by_first_appearance
 from jclf.data.encoding import Encoding, encode, encoded_width, fit_encoding, unchanged
 from jclf.errors import InputError
+from jclf.training.memo import Memo
 
 Encoded = Real[np.ndarray, "rows features"]
+Labels = Int[np.ndarray, " rows"]
+Probabilities = Float[np.ndarray, "rows classes"]
 ClassWeight = str | tuple[tuple[Any, float], ...] | None
-T = TypeVar("T")
 
 
 class Shape(NamedTuple):
@@ -46,7 +46,7 @@ class Examples:
     """Encoded but unscaled training rows. Nothing here has seen a held-out row.
 
     `capacity` and `width` are the rows and columns to pad to, so that unequal folds share one compiled program.
-    `preparation` says what to do about blanks: see `Candidate.preparation`.
+    `preparation` says what to do about blanks: see `BuiltIn.preparation`.
     """
 
     def __init__(
@@ -70,8 +70,7 @@ class Examples:
         self.width = max(self.shape.inputs(preparation), self.x.shape[1])  # codes may add indicators
         self.capacity = max(capacity, len(self.rows))
         self._all_data = data
-        self.lock = threading.RLock()
-        self.shared: dict[Hashable, Any] = {}
+        self.memo = Memo()  # so that the jobs on one split share its scaled rows
 
     def __len__(self) -> int:
         return len(self.y)
@@ -103,16 +102,3 @@ def _fit_preparation(data: Dataset, preparation: str) -> Encoding:
         return unchanged(data.schema)
     bends = preparation if preparation in ("robust", "ramps") else None
     return fit_encoding(data.schema, data.x, guarded=preparation == "guarded" or bool(bends), bends=bends)
-
-
-def once_per_split(function: Callable[..., T]) -> Callable[..., T]:
-    """Remember `function(train, ...)` with its `Examples`, so that the jobs on one split share a costly array."""
-
-    @wraps(function)
-    def shared(train: Examples, *arguments: Hashable) -> T:
-        with train.lock:
-            if (function, arguments) not in train.shared:
-                train.shared[function, arguments] = function(train, *arguments)
-            return train.shared[function, arguments]
-
-    return shared

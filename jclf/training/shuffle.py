@@ -1,6 +1,7 @@
 """Cheap randomness, from hashing: an order of the rows that needs no sort, and coin flips."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,15 +24,15 @@ def _round_keys(key: PRNGKeyArray, epoch: Int[Array, ""]) -> UInt32[Array, " rou
     return _mix(of_seed + _mix(epoch.astype(jnp.uint32)))
 
 
-def shuffled(key: PRNGKeyArray, epoch: Int[Array, ""], rows: Int[Array, ""], length: int) -> Int[Array, " length"]:
-    """The epoch's permutation of 0..rows−1, repeated up to `length`.
+def shuffled(key: PRNGKeyArray, epoch: Int[Array, ""], rows: Any, length: int = 0) -> Int[Array, " length"]:
+    """The epoch's permutation of 0..rows−1, repeated up to `length` if that is given.
 
     `jax.random.permutation` sorts, which on a CPU can cost as much as the epoch it shuffles, and it needs
     `rows` at compile time, so that no two folds could share a program. This is a Feistel cipher instead:
     a keyed one-to-one map of the cells of a square, applied again to any cell that lands beyond `rows`.
     """
-    count = rows.astype(jnp.uint32)
-    side = jnp.sqrt(rows.astype(jnp.float32)).astype(jnp.uint32) + 1
+    count, length = jnp.uint32(rows), length or rows
+    side = jnp.sqrt(jnp.float32(rows)).astype(jnp.uint32) + 1
     round_keys = _round_keys(key, epoch)
 
     def encipher(cells: UInt32[Array, " length"]) -> UInt32[Array, " length"]:

@@ -1,6 +1,6 @@
-"""The one compiled loop: epochs of `training.train_epoch`, `vmap`-ed over seeds, until every model has stopped.
+"""The one compiled loop: epochs of a recipe's steps, `vmap`-ed over seeds, until every model has stopped.
 
-Networks, perceptrons and large logistic regressions all run through it.
+It is `core.training.train`, made so that it can pause, stop early, and serve splits of different sizes.
 """
 
 import math
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,18 +17,22 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from jclf.core import devices, kernels, training
-from jclf.core.devices import AXIS, full_precision, in_blocks, replicate, shard
-from jclf.core.learners import STATIC, Learner, Solver
 from jclf.core.losses import Batch
-from jclf.core.programs import program
-from jclf.core.stopping import RUNNING, Stopping, Watch
-from jclf.core.training import TrainState
+from jclf.core.training import TrainState, minibatch
+from jclf.training.devices import AXIS, full_precision, in_blocks, on_accelerator, replicate, shard
+from jclf.training.identity import traced_as
+from jclf.training.job import Context
+from jclf.training.programs import program
+from jclf.training.recipe import Carried, Recipe
+from jclf.training.shuffle import shuffled
+from jclf.training.stopping import RUNNING, Watch
+from jclf.training.workers import stop_if_cancelled
 
 CURVE_POINTS = 1000
 """The most epochs between two pauses. Curves are collected at each pause, so the number of epochs is not a shape."""
 FULL_BATCH_STRIDE = 50
 """On an accelerator, the most full-batch epochs between two checks for convergence."""
+STATIC = {"static": True}
 
 
 @jax.tree_util.register_dataclass
@@ -36,9 +40,7 @@ FULL_BATCH_STRIDE = 50
 class Problem:
     """What all the seeds share."""
 
-    learner: Learner
-    solver: Solver
-    stopping: Stopping
+    recipe: Recipe
     data: Batch
     rows: int
     """Rows of `data` beyond these are padding."""
@@ -63,8 +65,8 @@ class SeedState(NamedTuple):
     watch: Watch
     kept: PyTree
     """The answer, as Flax variables: those at the last epoch, or at the lowest validation loss."""
-    curves: Float[Array, "points 3 *networks"]
-    """Training loss, validation loss and held-out error in the latest epochs."""
+    curves: Float[Array, "points columns *networks"]
+    """Training loss, validation loss, held-out error and the logged values, in the latest epochs."""
 
 
 class Trained(NamedTuple):
@@ -73,40 +75,60 @@ class Trained(NamedTuple):
     variables: PyTree
     status: Int[np.ndarray, "seeds *networks"]
     epochs: Int[np.ndarray, "seeds *networks"]
-    curves: Float[np.ndarray, "seeds epochs 3 *networks"]
+    curves: Float[np.ndarray, "seeds epochs columns *networks"]
 
 
 def before_training(problem: Problem, key: PRNGKeyArray, variables: PyTree) -> SeedState:
-    params, model_state = variables["params"], {name: part for name, part in variables.items() if name != "params"}
-    state = TrainState(params, model_state, problem.solver.optimizer(problem.learner).init(params))
-    watch = problem.stopping.start()
-    return SeedState(key, state, watch, variables, jnp.zeros((CURVE_POINTS, 3, *watch.best.shape), watch.best.dtype))
+    recipe, params = problem.recipe, variables["params"]
+    collections = {name: part for name, part in variables.items() if name != "params"}
+    carried = Carried(collections, dict.fromkeys(recipe.logged, jnp.float32(0)))
+    state, watch = TrainState(params, carried, recipe.transformation().init(params)), recipe.stopping.start()
+    curves = jnp.zeros((CURVE_POINTS, 3 + len(recipe.logged), *watch.best.shape), watch.best.dtype)
+    return SeedState(key, state, watch, variables, curves)
+
+
+def train_epoch(problem: Problem, seed: SeedState, epoch: Array) -> tuple[TrainState, Array, Array, Array]:
+    """One pass over the rows. Returns the state, the mean loss, the first loss and the number of steps."""
+    step: Callable = problem.recipe.step
+    for rewrite in problem.recipe.steering.rewrites:
+        step = rewrite(step)
+    data, rows, size, epoch_key = problem.data, problem.rows, problem.batch_size, jax.random.fold_in(seed.key, epoch)
+    if size is None:
+        state, loss = step(seed.state, data, epoch_key)
+        return state, loss, loss, jnp.ones(())
+
+    order = shuffled(seed.key, epoch, rows, length=len(data.y) + -len(data.y) % size)
+
+    def one_step(index: Array, carry: tuple) -> tuple:
+        state, total, first = carry
+        batch = minibatch(data, order, index, size, rows)
+        state, loss = step(state, batch, jax.random.fold_in(epoch_key, index))
+        return state, total + loss, jnp.where(index == 0, loss, first)
+
+    zero, steps = jnp.zeros_like(seed.watch.best), problem.steps or (rows + size - 1) // size
+    state, total, first = jax.lax.fori_loop(0, steps, one_step, (seed.state, zero, zero))
+    return state, total * size / rows, first, jnp.asarray(steps)
 
 
 def next_epoch(problem: Problem, seed: SeedState, epoch: Array) -> SeedState:
     """One epoch for one seed. A network that has stopped is still computed, but nothing of it is kept."""
-    learner, watch = problem.learner, seed.watch
-    step: Callable = partial(training.train_step, learner.objective, problem.solver.optimizer(learner))
-    if jax.default_backend() == "cpu" and learner.convolves(seed.state.params):
-        step = kernels.with_fast_convolutions(step)
-    if learner.precision == "bfloat16" and devices.has_fast_bfloat16():
-        step = kernels.with_bfloat16_products(step)
-    sizes = problem.batch_size, problem.rows, watch.best.shape, problem.steps
-    state, loss, first_loss = training.train_epoch(step, seed.state, problem.data, seed.key, epoch, *sizes)
-    params, loss = problem.solver.answer(state, loss)
-    variables = {"params": params, **state.model_state}
-
-    validation_loss, _ = _loss_and_error(learner, variables, problem.validation, like=loss)
-    _, held_out_error = _loss_and_error(learner, variables, problem.held_out, like=loss)
+    recipe, watch = problem.recipe, seed.watch
+    state, loss, first_loss, steps = train_epoch(problem, seed, epoch)
+    variables, loss = recipe.answer(state, loss)
+    validation_loss, _ = _loss_and_error(recipe, variables, problem.validation, like=loss)
+    _, held_out_error = _loss_and_error(recipe, variables, problem.held_out, like=loss)
     watched, keep = loss, watch.status == RUNNING
     if problem.validation is not None:
         watched, keep = validation_loss, keep & (validation_loss < watch.best)
+
+    collections, totals = state.model_state
+    point = [loss, validation_loss, held_out_error, *(totals[name] / steps for name in recipe.logged)]
     return SeedState(
         key=seed.key,
-        state=state,
-        watch=problem.stopping.update(watch, epoch, loss, first_loss, watched),
-        kept=jax.tree.map(jnp.where, learner.spread(keep, variables), variables, seed.kept),
-        curves=seed.curves.at[epoch % CURVE_POINTS].set(jnp.stack([loss, validation_loss, held_out_error])),
+        state=state._replace(model_state=Carried(collections, jax.tree.map(jnp.zeros_like, totals))),
+        watch=recipe.stopping.update(watch, epoch, loss, first_loss, watched),
+        kept=jax.tree.map(jnp.where, recipe.spread(keep, variables), variables, seed.kept),
+        curves=seed.curves.at[epoch % CURVE_POINTS].set(jnp.stack(point)),
     )
 
 
@@ -119,13 +141,14 @@ def next_epoch_for_seeds(problem: Problem, seeds: SeedState, epoch: Array) -> Se
     return jax.tree.map(lambda leaf: leaf[None], seed)
 
 
-def _loss_and_error(learner: Learner, variables: PyTree, data: Batch | None, like: Array) -> tuple[Array, Array]:
+def _loss_and_error(recipe: Recipe, variables: PyTree, data: Batch | None, like: Array) -> tuple[Array, Array]:
     if data is None:
         return jnp.full_like(like, jnp.nan), jnp.full_like(like, jnp.nan)
 
     def by_row(batch: Batch) -> tuple[Array, Array]:
-        losses, probabilities = learner.assess(variables, batch)
-        return losses, probabilities.argmax(axis=-2) != jnp.broadcast_to(batch.y, losses.shape)
+        logits = recipe.logits(variables, batch.x)
+        losses, predicted = recipe.row_losses(logits, batch.y), recipe.probabilities(logits).argmax(axis=-2)
+        return losses, predicted != jnp.broadcast_to(batch.y, losses.shape)
 
     losses, wrong = in_blocks(by_row, data)
     return losses @ data.weights, wrong.astype(like.dtype) @ data.weights
@@ -134,17 +157,11 @@ def _loss_and_error(learner: Learner, variables: PyTree, data: Batch | None, lik
 @program()
 def start(problem: Problem, keys: PRNGKeyArray, variables: PyTree) -> SeedState:
     one_seed: Callable = jax.vmap(before_training, in_axes=(0, None, 0)) if problem.has_folds else before_training
-    return jax.vmap(one_seed, in_axes=(None, 0, 0))(problem, keys, variables)
+    with traced_as(problem.recipe.identity):
+        return jax.vmap(one_seed, in_axes=(None, 0, 0))(problem, keys, variables)
 
 
-def _threads(problem: Problem, seeds: SeedState, *_: Any) -> dict[str, bool]:
-    """Sharing a small network's update among cores is slower than doing it on one, as its weights change caches."""
-    params = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), seeds.state.params)
-    small = sum(leaf.size for leaf in jax.tree.leaves(params)) < 500_000 and not problem.learner.convolves(params)
-    return {"xla_cpu_multi_thread_eigen": not (small and problem.batch_size)}
-
-
-@program(hints=_threads, static_argnums=(4,), donate_argnums=(1,))
+@program(hints=lambda problem, *_: problem.recipe.steering.options, static_argnums=(4,), donate_argnums=(1,))
 @full_precision
 def advance(problem: Problem, seeds: SeedState, first: Array, last: Array, mesh: Mesh) -> SeedState:
     """Epochs `first` up to `last` for every seed. Each device loops over its own seeds, with no exchange."""
@@ -163,32 +180,19 @@ def advance(problem: Problem, seeds: SeedState, first: Array, last: Array, mesh:
 
     shared, split = PartitionSpec(), PartitionSpec(AXIS)
     sharded = jax.shard_map(loop, mesh=mesh, in_specs=(shared, split, shared, shared), out_specs=split, check_vma=False)
-    return sharded(problem, seeds, first, last)
-
-
-def with_fixed_loops(problem: Problem, lengths: Sequence[int]) -> Problem:
-    """A GPU returns to the host on every pass of a loop whose length is traced, so its inner loops get fixed ones."""
-    if problem.batch_size:
-        return replace(problem, steps=math.ceil(problem.rows / problem.batch_size))
-    strides = range(1, FULL_BATCH_STRIDE + 1)
-    return replace(problem, stride=max(stride for stride in strides if math.gcd(*lengths) % stride == 0))
+    with traced_as(problem.recipe.identity):
+        return (loop if jax.config.jax_disable_jit else sharded)(problem, seeds, jnp.asarray(first), last)
 
 
 def run(
-    problem: Problem,
-    keys: PRNGKeyArray,
-    variables: PyTree,
-    lengths: Sequence[int],
-    mesh: Mesh,
-    tick: Callable[[float], None],
+    problem: Problem, keys: PRNGKeyArray, variables: PyTree, lengths: Sequence[int], context: Context
 ) -> Iterator[Trained]:
     """Train every seed, and yield the result after each of these rising numbers of epochs.
 
-    `keys` and `variables` have a leading axis of seeds that `mesh` divides. A compiled loop cannot be interrupted,
-    so it runs for a moment at a time, and `tick` gets the share done in between. Where the pauses fall has no
-    effect on the result.
+    `keys` and `variables` have a leading axis of seeds that the mesh divides. A compiled loop cannot be interrupted,
+    so it runs for a moment at a time. Where the pauses fall has no effect on the result.
     """
-    problem = replicate(problem, mesh)
+    mesh, problem = context.mesh, replicate(problem, context.mesh)
     seeds = shard(start(problem, *shard((keys, variables), mesh)), mesh)
     done, epochs_at_once, running, curves = 0, 1, True, []
     # When every core is busy, XLA can hold each step's scratch memory until the loop returns, so many small steps
@@ -197,6 +201,7 @@ def run(
     axis_of_epochs = 2 if problem.has_folds else 1
     for length in lengths:
         while running and done < length:
+            stop_if_cancelled()
             strides = max(1, epochs_at_once // problem.stride)
             began, last = time.perf_counter(), min(done + strides * problem.stride, length)
             seeds = advance(problem, seeds, np.int32(done), np.int32(last), mesh)
@@ -204,22 +209,32 @@ def run(
             running = bool(np.any(np.array(seeds.watch.status) == RUNNING))
             epochs_in_time = int((last - done) * seconds_at_once / (time.perf_counter() - began))
             done, epochs_at_once = last, min(30 * (last - done), CURVE_POINTS, epochs_in_time)
-            tick(done / lengths[-1])
+            context.tick(done / lengths[-1])
         # Copies, because the next call to `advance` reuses the memory of these arrays.
         kept, status, epochs = jax.tree.map(np.array, (seeds.kept, seeds.watch.status, seeds.watch.epochs))
         yield Trained(kept, status, epochs, np.concatenate(curves, axis_of_epochs))
 
 
 def run_folds(
-    problems: Sequence[Problem], keys: PRNGKeyArray, variables: Sequence[PyTree], *rest: Any
+    problems: Sequence[Problem], keys: PRNGKeyArray, starts: Sequence[PyTree], lengths: Sequence[int], context: Context
 ) -> Iterator[list[Trained]]:
     """`run` for problems of one outline. They share a `vmap` over folds, inside that over seeds."""
     if len(problems) == 1:
-        return ([trained] for trained in run(problems[0], keys, variables[0], *rest))
+        return ([trained] for trained in run(problems[0], keys, starts[0], lengths, context))
     problem = jax.tree.map(lambda *folds: jnp.stack(folds), *problems)
-    stacked = jax.tree.map(lambda *folds: np.stack(folds, axis=1), *variables)
+    stacked = jax.tree.map(lambda *folds: np.stack(folds, axis=1), *starts)
 
     def by_fold(trained: Trained) -> list[Trained]:
         return [jax.tree.map(itemgetter(np.s_[:, fold]), trained) for fold in range(len(problems))]
 
-    return map(by_fold, run(replace(problem, has_folds=True), keys, stacked, *rest))
+    return map(by_fold, run(replace(problem, has_folds=True), keys, stacked, lengths, context))
+
+
+def for_the_device(problem: Problem, lengths: Sequence[int]) -> Problem:
+    """A GPU returns to the host on every pass of a loop whose length is traced, so its inner loops get fixed ones."""
+    if not on_accelerator():
+        return problem
+    if problem.batch_size:
+        return replace(problem, steps=math.ceil(problem.rows / problem.batch_size))
+    strides = range(1, FULL_BATCH_STRIDE + 1)
+    return replace(problem, stride=max(stride for stride in strides if math.gcd(*lengths) % stride == 0))

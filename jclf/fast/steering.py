@@ -1,13 +1,75 @@
-"""Steer XLA to its fast kernels, by rewriting some operations of a traced function."""
+"""Steer XLA to its fast kernels. Every option for the compiler, and every test of a version or a chip, is here.
+
+Each of these gains at least a tenth on the work that it is for: docs/methods.md has the figures.
+"""
 
 import math
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun, primitives
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
+
+from jclf.training.programs import Steering
+
+RECENT_JAX = (0, 12, 2)
+WIDE_VECTORS = (("xla_cpu_prefer_vector_width", 512),)
+SMALL_NETWORK = 500_000
+TO_START = Steering(options=(("xla_backend_optimization_level", 0),))
+"""For a module's `init`, which runs once. Optimising its random generators takes far longer than running them."""
+
+
+@cache
+def has_recent_cpu_kernels() -> bool:
+    """Whether the CPU has 512-bit vectors and bfloat16 products, and JAX uses them well. Only Linux is asked.
+
+    JAX 0.10 is often slower with those products, and computes arctan wrongly in those vectors.
+    """
+    flags = Path("/proc/cpuinfo")
+    return jax.__version_info__ >= RECENT_JAX and flags.exists() and "avx512_bf16" in flags.read_text()
+
+
+def has_fast_bfloat16() -> bool:
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        return has_recent_cpu_kernels()
+    return not str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))  # NVIDIA before Ampere
+
+
+def usable_precision(precision: str) -> str:
+    """What this hardware makes of a request."""
+    if precision == "bfloat16":
+        return precision if has_fast_bfloat16() and not jax.config.jax_disable_jit else "float32"
+    return precision if jax.default_backend() == "gpu" and has_fast_bfloat16() else "float32"
+
+
+def wide_vectors(*_: Any) -> tuple[tuple[str, Any], ...]:
+    return WIDE_VECTORS if has_recent_cpu_kernels() else ()
+
+
+def steering(params: PyTree, in_minibatches: bool, precision: str = "float32", convolves: bool = False) -> Steering:
+    """For training these parameters, at a precision that is usable."""
+    options, rewrites = wide_vectors(), []
+    is_small = sum(leaf.size for leaf in jax.tree.leaves(params)) < SMALL_NETWORK
+    if is_small and in_minibatches and not convolves:
+        # Sharing so small an update among cores is slower than doing it on one, as its weights change caches.
+        options += (("xla_cpu_multi_thread_eigen", False),)
+    if convolves and jax.default_backend() == "cpu" and not jax.config.jax_disable_jit:
+        rewrites.append(with_fast_convolutions)
+    if precision == "bfloat16":
+        rewrites.append(with_bfloat16_products)
+    if in_minibatches:
+        rewrites.append(with_rows_fetched_first)
+    return Steering(options, tuple(rewrites))
+
+
+def with_rows_fetched_first(step: Callable) -> Callable:
+    """A barrier keeps fetching a batch a plain copy, which is faster than fusing it into what follows."""
+    return lambda state, batch, key: step(state, jax.lax.optimization_barrier(batch), key)
 
 
 def with_fast_convolutions(function: Callable) -> Callable:

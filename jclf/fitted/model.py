@@ -3,6 +3,7 @@
 import os
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,24 +13,28 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Int, PyTree
 
-from jclf.core.devices import host_mesh, local_mesh
+from jclf.data.archive import json_array, npz_bytes, write_atomically
 from jclf.data.dataset import Dataset
 from jclf.data.encoding import Encoding, encode, encode_with
 from jclf.data.queries import Queries
 from jclf.data.schema import Schema
 from jclf.errors import InputError
 from jclf.fast.search import Neighbours
-from jclf.models import inference
-from jclf.models.archive import json_array, npz_bytes, write_atomically
-from jclf.models.candidate import Candidate, Context, History, Labels, Params, Probabilities
+from jclf.fitted.summary import Summary, coefficients, summarise
+from jclf.models.built_in import BuiltIn
+from jclf.models.candidate import Candidate
 from jclf.models.committee import Committee
-from jclf.models.examples import Encoded, Examples
 from jclf.models.knn import KNN
 from jclf.models.logistic import Logistic
-from jclf.models.scikit import as_candidate
+from jclf.models.own import as_built_in
 from jclf.models.settings import is_plain
 from jclf.models.trainable import Trainable
 from jclf.readers.new_rows import read_queries
+from jclf.training.devices import host_mesh, local_mesh
+from jclf.training.examples import Encoded, Examples, Labels, Probabilities, Shape
+from jclf.training.history import History
+from jclf.training.job import Context
+from jclf.training.memo import Params
 from jclf.version import __version__
 
 FORMAT = 3
@@ -69,13 +74,20 @@ class Model:
     decision: Decision | None = None
     """Set by a sweep with `recall`."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "params", Params(self.params))
+
+    @cached_property
+    def _built_in(self) -> BuiltIn:
+        return as_built_in(self.candidate)
+
     @property
     def status(self) -> str:
         return self.history.status
 
     @property
     def loss_curve(self) -> pd.DataFrame:
-        """Training and validation loss by epoch."""
+        """Training and validation loss by epoch, and whatever its objective logged."""
         return self.history.frame()
 
     def predict(self, source: Any) -> np.ndarray:
@@ -86,8 +98,12 @@ class Model:
         return self.predict_with_proba(source)[1]
 
     def predict_with_proba(self, source: Any) -> tuple[np.ndarray, Probabilities]:
-        labels, probabilities = self.candidate.predict(self.params, self.encoded(source))
+        labels, probabilities = self.answers(self.encoded(source))
         return self.classes[labels if self.decision is None else self.decision.labels(probabilities)], probabilities
+
+    def answers(self, x: Encoded) -> tuple[Labels, Probabilities]:
+        """For rows that are already `encoded`: indices into `classes`, before any threshold, and probabilities."""
+        return self._built_in.predict(self.params, x)
 
     def encoded(self, source: Any) -> Encoded:
         """The rows with blanks imputed and categories encoded."""
@@ -105,13 +121,13 @@ class Model:
     def coefficients(self) -> pd.DataFrame:
         """Logistic: log-odds per unit of each term. With two classes, those of the second against the first."""
         self._as(Logistic, "coefficients")
-        table = inference.coefficients(self.params, self.encoding.names)
+        table = coefficients(self.params, self.encoding.names)
         return table.set_axis(self.classes[-table.shape[1] :], axis="columns")
 
-    def summary(self) -> inference.Summary:
+    def summary(self) -> Summary:
         """Logistic(l2=0): standard errors, p-values, intervals and odds ratios."""
         self._as(Logistic, "a summary")
-        return inference.summarise(self.params, self.encoding, self.schema, self.classes)
+        return summarise(self.params, self.encoding, self.schema, self.classes)
 
     def apply(self, x: Any) -> Float[Array, "rows classes"]:
         """Logistic and networks: probabilities as a pure function, for `jax.jit`, `jax.vmap` and `jax.grad`.
@@ -123,7 +139,7 @@ class Model:
             return self.apply(x.reshape(1, width))[0]
         if x.size != len(x) * width:
             raise InputError(f"The model takes rows of {width} numbers, and these have shape {x.shape}.")
-        return self.candidate.apply(self.params, encode_with(jnp, self.encoding, x.reshape(len(x), width)))
+        return self._built_in.apply(self.params, encode_with(jnp, self.encoding, x.reshape(len(x), width)))
 
     def flax(self) -> tuple[Any, PyTree]:
         """Networks: the Flax module and its variables. Apply them to `scaled(source)`."""
@@ -131,9 +147,8 @@ class Model:
 
     def scaled(self, source: Any) -> np.ndarray:
         """Networks: the rows as the module sees them."""
-        network = self._as(Trainable, "scaled rows")
-        rows = network.scaled(self.params, self.encoded(source))
-        return rows.reshape(len(rows), *network.row_shape(self.params))
+        rows = self._as(Trainable, "scaled rows").scaled(self.params, self.encoded(source))
+        return rows.reshape(len(rows), *self.params["row_shape"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file of arrays and JSON, which `load_model` reads."""
@@ -142,14 +157,16 @@ class Model:
         write_atomically(Path(path), content)
 
     def to_bytes(self) -> bytes:
-        if not self.candidate.can_be_saved:
+        if not self._built_in.can_be_saved:
             raise InputError(f"{self.candidate} cannot be saved: that would take pickle, which jclf never uses.")
         about = {
             "format": FORMAT,
             "written_by": f"jclf {__version__}",
-            "candidate": self.candidate.to_json(),
+            "candidate": self._built_in.to_json(),
             "status": self.history.status,
             "epochs": self.history.epochs,
+            "logged": self.history.logged,
+            "precision": self.history.precision,
             "classes": self.classes.tolist(),
             "schema": self.schema.to_json(),
             "encoding": self.encoding.to_json(),
@@ -162,7 +179,7 @@ class Model:
 
     def parts_with_code(self) -> dict[str, tuple[Any, Params]]:
         """The networks in it that need a user's code to predict, by the name of their probe in a file."""
-        parts = {"probe": (self.candidate, self.params)}
+        parts = {"probe": (self._built_in, self.params)}
         if isinstance(self.candidate, Committee):
             members = enumerate(self.candidate.trained_parts(self.params))
             parts = {f"probe{index}": (member, own) for index, (member, own, _) in members}
@@ -185,12 +202,13 @@ class Model:
 def fit(data: Dataset, candidate: Any, *, seed: int = 0) -> Model:
     """Train one model on all the rows, apart from any test set."""
     require_dataset(data)
-    if not isinstance(candidate := as_candidate(candidate), Candidate):
+    if not isinstance(candidate := as_built_in(candidate), BuiltIn):
         raise InputError(f"fit takes one model such as jclf.Logistic(), not {candidate!r}.")
-    return fit_rows(data, np.arange(len(data)), candidate, seed)
+    return fit_rows(data, np.arange(len(data)), candidate.identified(Shape.of(data)), seed)
 
 
-def fit_rows(data: Dataset, rows: Int[np.ndarray, " rows"], candidate: Candidate, seed: int) -> Model:
+def fit_rows(data: Dataset, rows: Int[np.ndarray, " rows"], candidate: BuiltIn, seed: int) -> Model:
+    """The candidate must have been `identified`, with its code as that is now."""
     train = Examples(data, rows, preparation=candidate.preparation)
     candidate.check(train.shape, len(train))
     mesh = host_mesh() if candidate.trains_on_host(train.shape) else local_mesh(0, 1)
@@ -199,7 +217,7 @@ def fit_rows(data: Dataset, rows: Int[np.ndarray, " rows"], candidate: Candidate
         raise InputError(f"{candidate} diverged in epoch {history.epochs}. Lower the learning rate.")
     if history.status in WARNINGS:
         warnings.warn(f"{candidate} {WARNINGS[history.status]}", RuntimeWarning, stacklevel=3)
-    return Model(candidate, params, history, data.classes, data.schema, train.encoding)
+    return Model(candidate.as_given, Params(params), history, data.classes, data.schema, train.encoding)
 
 
 def require_dataset(data: Any) -> None:

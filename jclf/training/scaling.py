@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import DTypeLike
 
-from jclf.core.devices import aligned_zeros
 from jclf.data.oddities import only_rounding_varies
-from jclf.models.examples import Encoded, Examples, once_per_split
+from jclf.training.devices import aligned_zeros
+from jclf.training.examples import Encoded, Examples
 
 SCALES = ("auto", "standard", "minmax", "robust", "ramps", "none")
 
@@ -75,9 +75,8 @@ def fit_scaling(scale: str, train: Examples, x: Encoded, weights: Float[np.ndarr
     return Scaling(centre, np.divide(1, spread, out=0 * ones, where=(span > 0) & (spread > 0)))
 
 
-@once_per_split
 def scaling_for(train: Examples, scale: str) -> Scaling:
-    return fit_scaling(scale, train, train.x, train.weights(None))
+    return train.memo.get(("scaling", scale), lambda: fit_scaling(scale, train, train.x, train.weights(None)))
 
 
 def unscaled_layer(

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import DTypeLike
 
-from jclf.core.devices import aligned_zeros
 from jclf.data.encoding import BLANK, CODE, Encoding
-from jclf.models.examples import Encoded
-from jclf.models.scaling import Scaling, row_blocks
+from jclf.training.devices import aligned_zeros
+from jclf.training.examples import Encoded
+from jclf.training.scaling import Scaling, row_blocks
 
 Terms = Int[np.ndarray, "terms degree"]
 """Each row lists the columns that a term multiplies together, filled up with −1. The intercept is implied."""

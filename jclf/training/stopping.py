@@ -23,17 +23,18 @@ class Watch(NamedTuple):
 
 
 class Stopping(NamedTuple):
-    """A model has converged after `patience` epochs that together cut the watched loss by less than `tolerance`.
+    """Training ends after `epochs`, or when `patience` epochs together cut the watched loss by less than `tolerance`.
 
-    Unless it is never to stop, it has also converged when its loss is 0.
+    Unless it has no patience, it has also converged when its loss is 0.
     """
 
+    epochs: Int[Array, "*networks"]
     tolerance: Float[Array, "*networks"]
     patience: Int[Array, "*networks"]
 
     @classmethod
-    def after(cls, patience: int = NEVER, tolerance: float = 0.0) -> "Stopping":
-        return cls(np.float32(tolerance), np.int32(patience))
+    def after(cls, epochs: int = 1, patience: int | None = None, tolerance: float = 0.0) -> "Stopping":
+        return cls(np.int32(epochs), np.float32(tolerance), np.int32(patience or NEVER))
 
     def start(self) -> Watch:
         zero, unknown = jnp.zeros_like(self.patience), jnp.full_like(self.tolerance, jnp.inf)

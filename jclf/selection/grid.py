@@ -6,14 +6,16 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from jclf.engine.plan import MAX_GRID
 from jclf.errors import InputError
+from jclf.models.built_in import no_setting
 from jclf.models.candidate import Candidate
-from jclf.models.scikit import as_candidate, is_estimator
+from jclf.models.network import Network
+from jclf.models.own import as_built_in
+from jclf.models.scikit import is_estimator
 
-MAX_GRID = 20_000
 
-
-def grid(model: Any, **settings: Any) -> list[Candidate]:
+def grid(model: Any, **settings: Any) -> list[Any]:
     """A candidate for every combination of settings. `model` is a class, or a model or estimator to vary.
 
     A list, tuple, range or array gives the values to try, and anything else is held fixed. One network with
@@ -25,20 +27,20 @@ def grid(model: Any, **settings: Any) -> list[Candidate]:
     """
     is_class = isinstance(model, type) and issubclass(model, Candidate)
     if not is_class:
-        model = as_candidate(model() if isinstance(model, type) else model)
-    names = [field.name for field in dataclasses.fields(model)] if is_class else model.setting_names
+        model = as_built_in(model() if isinstance(model, type) else model)
+    elif model is not Network:  # whose other keywords are its optimiser's
+        names = [field.name for field in dataclasses.fields(model)]
+        if unknown := settings.keys() - set(names):
+            raise no_setting(model.__name__, min(unknown), names)
     choices: dict[str, Any] = {}
     for name, values in settings.items():
-        if name not in names:
-            kind = model.__name__ if is_class else model.kind
-            raise InputError(f"{kind} has no setting {name!r}. It has: {', '.join(names)}.")
         choices[name] = [values] if _is_one_value(values) else values if isinstance(values, range) else list(values)
         if not choices[name]:
             raise InputError(f"No values were given for {name}.")
     if (size := math.prod(map(len, choices.values()))) > MAX_GRID:
         raise InputError(f"The grid has {size:,} candidates, and the limit is {MAX_GRID:,}. Use coarser steps.")
-    make = model if is_class else model.with_settings
-    return [make(**dict(zip(choices, values, strict=True))) for values in itertools.product(*choices.values())]
+    combinations = (dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values()))
+    return [model(**own) if is_class else model.with_settings(**own).as_given for own in combinations]
 
 
 def _is_one_value(value: Any) -> bool:

@@ -1,0 +1,1 @@
+"""The trained `Model`: using it, its file, and its summary."""

@@ -1,0 +1,113 @@
+"""Reading a saved model. The format is described in docs/formats.md."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jclf.data.archive import read_json_array
+from jclf.data.encoding import Encoding, encode
+from jclf.data.limits import check_cells
+from jclf.data.schema import Schema
+from jclf.errors import InputError
+from jclf.fitted.model import FORMAT, Decision, Model
+from jclf.fitted.upgrade import upgraded_model
+from jclf.models import annealed, mlp, network, perceptron  # noqa: F401 - so that their kinds are known
+from jclf.models.candidate import Candidate, kinds
+from jclf.models.committee import Committee
+from jclf.models.settings import Unsaved
+from jclf.readers.files import read_npz
+from jclf.training.history import History
+from jclf.training.memo import Params
+
+MODEL_FILE = "model.npz"
+
+
+def load_model(path: str | os.PathLike[str], **code: Any) -> Model:
+    """Open a file from `Model.save`, or the output folder of `jclf sweep`.
+
+    A file holds no code. Pass a `Network` its `module=` again, and an `MLP` your own `activation=`.
+    """
+    file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
+    if not file.is_file():
+        raise InputError(f"There is no saved model at {file}. Make one with `jclf sweep DATA --out FOLDER`.")
+    arrays = dict(read_npz(file))
+    try:
+        model = _restore(arrays, file, {name: value for name, value in code.items() if value is not None})
+        # One prediction proves that the arrays fit the settings and each other.
+        check_cells(1, model.schema.width, str(file))
+        if model.answers(encode(model.encoding, np.zeros((1, model.schema.width))))[1].shape != (1, len(model.classes)):
+            raise ValueError("its classes do not match its arrays")
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{file} is damaged, or is not a jclf model ({type(error).__name__}: {error}).") from error
+    return model
+
+
+def _restore(arrays: dict[str, np.ndarray], file: Path, code: dict[str, Any]) -> Model:
+    about = read_json_array(arrays["model"])
+    if about["format"] > FORMAT:
+        raise InputError(f"{file} has format {about['format']}, and this jclf reads up to {FORMAT}. Upgrade jclf.")
+    params = {name: arrays[f"params.{name}"] for name in about["params"]}
+    about, params, code = upgraded_model(about, params, code)
+    parts = (
+        about["candidate"]["settings"]["members"] if about["candidate"]["kind"] == "Committee" else [about["candidate"]]
+    )
+    saved_code = {name: value["code"] for part in parts for name, value in part["settings"].items() if _is_code(value)}
+    if unknown := code.keys() - saved_code.keys():
+        takes = ", ".join(f"{name}=" for name in saved_code) or "no code"
+        raise InputError(f"{min(unknown)}= would have no effect: the model in {file} takes {takes}.")
+
+    model = Model(
+        candidate=saved_candidate(about["candidate"], code, str(file)),
+        params=Params(params),
+        history=History(about["status"], about["epochs"], arrays["curves"], tuple(about["logged"]), about["precision"]),
+        classes=np.array(about["classes"]),
+        schema=Schema.from_json(about["schema"]),
+        encoding=Encoding.from_json(about["encoding"]),
+        decision=about["decision"] and Decision(*about["decision"]),
+    )
+    for probe, (candidate, own) in model.parts_with_code().items():
+        name = candidate.code_to_predict
+        if name not in code or (probe in arrays and not _gives(arrays[probe], candidate, own)):
+            noun = "function" if name == "activation" else name
+            raise InputError(
+                f"{file} was trained with the {noun} {saved_code[name]!r}. Pass that, unchanged, as {name}=."
+            )
+    return model
+
+
+def saved_candidate(saved: Mapping[str, Any], code: Mapping[str, Any], source: str) -> Candidate:
+    """From its JSON. Any code that is not given is `Unsaved`."""
+    settings = saved["settings"]
+    if saved["kind"] == "Committee":
+        return Committee([saved_candidate(member, code, source) for member in settings["members"]], settings["size"])
+    if saved["kind"] not in kinds():
+        raise InputError(f"{source} holds a model of kind {saved['kind']!r}. Import that class before loading it.")
+    given = {name: code.get(name, Unsaved(value["code"])) for name, value in settings.items() if _is_code(value)}
+    return kinds()[saved["kind"]](**settings | given)
+
+
+def saved_label(saved: Mapping[str, Any]) -> str:
+    """As near to the label that it had as its JSON allows."""
+    try:
+        return repr(saved_candidate(saved, {}, ""))
+    except (InputError, TypeError):  # a scikit-learn estimator, or a class that is not imported
+        return saved["settings"].get("estimator", {}).get("code", saved["kind"])
+
+
+def _is_code(setting: Any) -> bool:
+    return isinstance(setting, dict) and "code" in setting
+
+
+def _gives(expected: np.ndarray, candidate: Any, params: Params) -> bool:
+    """Whether the code that was passed behaves as the code that was trained."""
+    try:
+        found = candidate.probe(params)
+    except Exception:  # It does not even fit the saved arrays.
+        return False
+    room = 3e-3 * (1 + np.abs(expected).max(axis=1, keepdims=True))
+    return found.shape == expected.shape and not (np.abs(found - expected) > room).any()

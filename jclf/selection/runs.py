@@ -1,0 +1,82 @@
+"""`Results.runs`: a row for each run, with its scores and its candidate's settings."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from jclf.data.wording import numbered
+from jclf.engine.plan import Plan
+from jclf.engine.records import Run, RunKey
+from jclf.errors import InputError
+from jclf.models.built_in import BuiltIn
+from jclf.models.settings import comparable, is_plain, show
+from jclf.selection.metrics import run_scores
+from jclf.training.examples import Shape
+from jclf.training.grouping import grouped
+from jclf.training.identity import UNKNOWN
+
+
+def runs_table(plan: Plan, records: Mapping[RunKey, Run], metric: str, positive: int | None) -> pd.DataFrame:
+    """A setting that has the name of an outcome, such as the precision that was asked for, gets "_setting" added."""
+    rows = []
+    scores: dict[RunKey, dict[str, Any]] = {}
+    for candidate, label in plan.labels.items():
+        for index, split in enumerate(plan.splits):
+            for seed in plan.seeds_on(index):
+                if (key := plan.key(candidate, seed, index)) not in scores:
+                    scores[key] = run_scores(records[key], metric, positive)
+                where = {"model": label, "seed": seed, "split": index, "train_rows": len(split.train)}
+                where["held_out_rows"] = len(records[key].truth)
+                rows.append(where | scores[key] | {"kind": candidate.kind})
+    runs, settings = pd.DataFrame(rows).rename(columns={"epochs": "epochs_run"}), _settings_table(plan)
+    return runs.join(settings.rename(columns={name: f"{name}_setting" for name in runs}), on="model")
+
+
+def computes_alike(one: BuiltIn, other: BuiltIn) -> bool:
+    """Of two that have been `identified`."""
+    identities = [[part.identity for part, _ in each.parts or [(each, 0)]] for each in (one, other)]
+    is_known = not any(identity.startswith(UNKNOWN) for identity in identities[0])
+    return is_known and identities[0] == identities[1] and one.to_json() == other.to_json()
+
+
+def _settings_table(plan: Plan) -> pd.DataFrame:
+    """A row for each label. Code is shown by name, and different code never gets the same name."""
+    rows = {candidate: candidate.settings | plan.resolved[candidate] for candidate in plan.labels}
+    for setting in dict.fromkeys(name for row in rows.values() for name in row):
+        with_code = [candidate for candidate, row in rows.items() if setting in row and not is_plain(row[setting])]
+        taken = {row[setting] for row in rows.values() if isinstance(row.get(setting), str)}
+        for namesakes in grouped(with_code, lambda candidate, setting=setting: show(rows[candidate][setting])):  # type: ignore[misc]
+            versions, name = _versions(namesakes, setting, Shape.of(plan.data)), show(rows[namesakes[0]][setting])
+            names = numbered([name] * (len(versions) + (name in taken)))[name in taken :]
+            for version, own_name in zip(versions, names, strict=True):
+                for candidate in version:
+                    rows[candidate][setting] = own_name
+    return pd.DataFrame(list(rows.values()), dtype=object, index=list(plan.labels.values())).apply(_tidy_column)
+
+
+def _versions(candidates: list[BuiltIn], setting: str, shape: Shape) -> list[list[BuiltIn]]:
+    """Grouped by what their code for this setting computes, when it is put into the first of them."""
+
+    def identity(alike: list[BuiltIn]) -> Hashable:
+        value = alike[0].settings[setting]
+        try:
+            found = candidates[0].with_settings(**{setting: value}).identified(shape).identity
+        except InputError:
+            found = UNKNOWN
+        return comparable(value) if not found or found.startswith(UNKNOWN) else found
+
+    as_written = grouped(candidates, lambda candidate: comparable(candidate.settings[setting]))
+    if len(as_written) == 1:
+        return as_written
+    return [[candidate for alike in same for candidate in alike] for same in grouped(as_written, identity)]
+
+
+def _tidy_column(values: pd.Series) -> pd.Series:
+    """Keep a setting whole-numbered even where other kinds of model leave it blank."""
+    values = (
+        values.map(lambda value: tuple(value) if isinstance(value, list) else value)
+        if any(isinstance(v, list) for v in values)
+        else values
+    )
+    return values.astype("Int64") if pd.api.types.infer_dtype(values) == "integer" else values.infer_objects()
