@@ -211,6 +211,7 @@ STUDIES = {
     "walle": ("The post", walle_claims),
 }
 OTHERS = {
+    "saturation": "Why logistic and arctan units differ",
     "tables": "The default winner against scikit-learn",
     "calibration": "Calibration of the headline and the guesses",
     "benchmarks": "Speed and memory against peers",
@@ -236,5 +237,5 @@ def write_claims(root: Path) -> None:
                 f"{NOTES[name]} [All tables and figures]({name}/README.md).\n",
             ]
     if links := [f"- [{title}]({name}/README.md)\n" for name, title in OTHERS.items() if (root / name).exists()]:
-        parts += ["## About jclf itself\n", "".join(links)]
+        parts += ["## Beyond the publications\n", "".join(links)]
     page.write_text("\n".join(filter(None, parts)), "utf-8")

@@ -15,7 +15,14 @@ import jclf
 from experiments import common
 from jclf.core.layers import initial_layers
 
-STUDIES = {"mnist": "mnist", "faces": "cmu_faces", "walle": None, "calibration": "suite", "tables": "suite"}
+STUDIES = {
+    "mnist": "mnist",
+    "faces": "cmu_faces",
+    "walle": None,
+    "saturation": "mnist",
+    "calibration": "suite",
+    "tables": "suite",
+}
 
 
 @pytest.mark.parametrize("study", STUDIES)

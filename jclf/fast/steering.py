@@ -53,7 +53,8 @@ def wide_vectors(*_: Any) -> tuple[tuple[str, Any], ...]:
 
 def steering(params: PyTree, in_minibatches: bool, precision: str = "float32", convolves: bool = False) -> Steering:
     """For training these parameters, at a precision that is usable."""
-    options, rewrites = wide_vectors(), []
+    options = wide_vectors()
+    rewrites: list[Callable[[Callable], Callable]] = []
     is_small = sum(leaf.size for leaf in jax.tree.leaves(params)) < SMALL_NETWORK
     if is_small and in_minibatches and not convolves:
         # Sharing so small an update among cores is slower than doing it on one, as its weights change caches.

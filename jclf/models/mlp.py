@@ -241,9 +241,7 @@ class MLP(Trainable):
         pays = len(side_by_side) > 1 or suits_gram or alone.x.size > LARGE_DATA
         if not (pays and first._has_packable_training() and (len(side_by_side) > 1 or first._has_packable_units())):
             return alone
-        others = [
-            networks.set_up(network.known_recipe(shape), job, keys, alone.queries) for network in side_by_side[1:]
-        ]
+        others = [networks.set_up(network.known_recipe(shape), job, keys) for network in side_by_side[1:]]
         together = packing.packed([alone, *others], uses_lbfgs=solver == "lbfgs")
         return packing.in_gram_form(together, job.context.mesh) if suits_gram else together
 

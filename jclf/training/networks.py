@@ -49,8 +49,7 @@ class Result(NamedTuple):
     """For each network that the recipe trains, its history and its labels for the training rows."""
 
 
-def set_up(recipe: Recipe, job: Job, keys: PRNGKeyArray, queries: np.ndarray | None = None) -> Setup:
-    """`queries` are the held-out rows as another recipe's `Setup` has them, if they can be shared."""
+def set_up(recipe: Recipe, job: Job, keys: PRNGKeyArray) -> Setup:
     train, batching = job.train, recipe.batching
     batches = batches_for(train, batching, job.context.mesh)
     recipe, columns = recipe.on(batches), batches.x.shape[1]
@@ -58,9 +57,8 @@ def set_up(recipe: Recipe, job: Job, keys: PRNGKeyArray, queries: np.ndarray | N
     if batching.padding == "generous":
         starts = [with_inputs(variables, columns) for variables in starts]
 
-    if queries is None:
-        as_bytes = batches.byte_scaling is not None
-        queries = scaled_rows(train, job.queries, batching.scale, (len(job.queries), columns), as_bytes)
+    form = batching.scale, (len(job.queries), columns), batches.byte_scaling is not None
+    queries = train.memo.get(("held-out rows", form), lambda: scaled_rows(train, job.queries, *form))
     held_out = padded_batch(queries, job.truth, np.ones(len(job.truth))) if job.score_epochs else None
     problem = Problem(recipe, batches.data, batches.rows, batches.size, batches.validation, held_out)
     return Setup(problem, starts, batches.x, queries)

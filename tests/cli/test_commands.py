@@ -61,6 +61,7 @@ def test_a_sweep_writes_its_three_files_and_keeps_users_text_as_text(run, table,
     assert (answer["rows"], answer["classes"], answer["features"]) == (120, sorted(AWKWARD), ["<b>size", "=cmd()"])
     assert answer["best"]["interval"][0] < answer["best"]["error"] < answer["best"]["interval"][1] < answer["baseline"]
     assert "The target is the last column" in done.stderr
+    assert "--epochs reached the 2 MLP networks, and not the other models (AnnealedMLP, Committee," in done.stderr
     assert len(pd.read_csv(tmp_path / "out/runs.csv")) == (5 + 4 + 2 + 6) * 2 * 3
     assert repr(jclf.load_model(tmp_path / "out").candidate) == answer["best"]["model"]
 
@@ -121,6 +122,9 @@ def test_a_folder_of_images_gets_pictures_of_its_mistakes(run, tmp_path):
         ("sweep t.csv --hidden 0", "at least 1"),
         ("sweep t.csv --model forest", "Unknown model 'forest'"),
         ("sweep t.csv --activation step", "Unknown activation"),
+        ("sweep t.csv --model annealed --epochs 30", "--epochs would have no effect"),
+        ("sweep t.csv --model knn --no-packing", "--no-packing would have no effect"),
+        ("sweep t.csv --solver lbfgs --learning-rate 0.1", "searches for its own step"),
         ("sweep t.csv --folds 500", "500 folds"),
         ("sweep t.csv --seeds 0", "seeds must be"),
         ("sweep t.csv --metric f1", "Unknown metric"),
