@@ -118,7 +118,7 @@ def tabulate(folder: Path) -> None:
     }
     preface = (
         f"Written by `python -m experiments.saturation`. Networks of {HIDDEN} units learn MNIST as in the paper, in "
-        f"batches of 100, with {curves.seed.nunique()} seeds. A seed gives every kind of unit the same starting weights "
+        f"batches of 100, with {curves.seed.nunique()} seeds. A seed gives each kind of unit the same starting weights "
         "and the same batches. On an image, a unit is *saturated* if its slope is under a tenth of that at 0, and "
         "*flat* if it is under a hundredth. The gradient is the length of the first layer's. Those three are means "
         "over an epoch's steps, and ± is the standard deviation over seeds.\n\n"
