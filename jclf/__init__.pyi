@@ -25,5 +25,7 @@ from .selection.metrics import confusion_table as confusion_table
 from .selection.results import Results as Results
 from .selection.saved import read_runs as read_runs
 from .selection.sweep import sweep as sweep
+from .training.history import History as History
+from .training.job import Outcome as Outcome
 from .training.workers import serial as serial
 from .version import __version__ as __version__

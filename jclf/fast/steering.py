@@ -5,6 +5,7 @@ Each of these gains at least a tenth on the work that it is for: docs/methods.md
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,14 @@ import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun, primitives
 from jaxtyping import Array, PyTree
 
+from jclf.training.networks import Setup
 from jclf.training.programs import Steering
+from jclf.training.recipe import kernels
 
 RECENT_JAX = (0, 12, 2)
 WIDE_VECTORS = (("xla_cpu_prefer_vector_width", 512),)
 SMALL_NETWORK = 500_000
-TO_START = Steering(options=(("xla_backend_optimization_level", 0),))
+COMPILE_QUICKLY = (("xla_backend_optimization_level", 0),)
 """For a module's `init`, which runs once. Optimising its random generators takes far longer than running them."""
 
 
@@ -66,6 +69,16 @@ def steering(params: PyTree, in_minibatches: bool, precision: str = "float32", c
     if in_minibatches:
         rewrites.append(with_rows_fetched_first)
     return Steering(options, tuple(rewrites))
+
+
+def steered(setup: Setup, precision: str) -> Setup:
+    """A network's setup, with the precision that it will really get and the steering that suits it."""
+    problem, params, precision = setup.problem, setup.starts[0]["params"], usable_precision(precision)
+    convolves = any(kernel.ndim > 2 for kernel in kernels(params))
+    chosen = steering(params, bool(problem.batch_size), precision, convolves)
+    return setup._replace(
+        problem=replace(problem, recipe=replace(problem.recipe, precision=precision, steering=chosen))
+    )
 
 
 def with_rows_fetched_first(step: Callable) -> Callable:

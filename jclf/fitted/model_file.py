@@ -28,7 +28,8 @@ MODEL_FILE = "model.npz"
 def load_model(path: str | os.PathLike[str], **code: Any) -> Model:
     """Open a file from `Model.save`, or the output folder of `jclf sweep`.
 
-    A file holds no code. Pass a `Network` its `module=` again, and an `MLP` your own `activation=`.
+    A file holds no code. Pass a `Network` its `module=` again, and an `MLP` your own `activation=`. For a
+    committee whose members differ in that, pass a list.
     """
     file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
     if not file.is_file():
@@ -84,7 +85,11 @@ def saved_candidate(saved: Mapping[str, Any], code: Mapping[str, Any], source: s
     """From its JSON. Any code that is not given is `Unsaved`."""
     settings = saved["settings"]
     if saved["kind"] == "Committee":
-        return Committee([saved_candidate(member, code, source) for member in settings["members"]], settings["size"])
+        lists, members = {name: list(value) for name, value in code.items() if isinstance(value, list)}, []
+        for member in settings["members"]:
+            own = {name: rest.pop(0) for name, rest in lists.items() if rest and _is_code(member["settings"].get(name))}
+            members.append(saved_candidate(member, {**code, **own}, source))
+        return Committee(members, settings["size"])
     if saved["kind"] not in kinds():
         raise InputError(f"{source} holds a model of kind {saved['kind']!r}. Import that class before loading it.")
     given = {name: code.get(name, Unsaved(value["code"])) for name, value in settings.items() if _is_code(value)}

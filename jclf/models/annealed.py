@@ -54,7 +54,7 @@ class AnnealedMLP(Trainable):
             loss=SmoothedCrossEntropy(self.smoothing),
             optimizer=annealed_adam,
             settings={"learning_rate": self.learning_rate, "weight_decay": self.weight_decay},
-            batching=Batching(self.batch_size, self.scale, self.class_weight, padding="to the widest split"),
+            batching=Batching(self.batch_size, self.scale, self.class_weight, padding="rows and columns"),
             stopping=Stopping.after(self.resolved(shape).epochs or 0),
         )
 

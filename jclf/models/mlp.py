@@ -7,20 +7,17 @@ from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import optax
-from jaxtyping import PRNGKeyArray
 
 from jclf.core.activations import ACTIVATIONS
 from jclf.core.layers import Layers
 from jclf.core.losses import output_count
 from jclf.errors import InputError
 from jclf.fast import packing
+from jclf.models import mlp_packing
 from jclf.models.settings import Unsaved, require_choice, require_count, require_number, require_unset
-from jclf.models.trainable import LARGE_DATA, Trainable, check_hidden, check_training_settings, loss_function, widths_of
-from jclf.training import networks
+from jclf.models.trainable import Trainable, check_hidden, check_training_settings, loss_function, widths_of
 from jclf.training.batches import Batching
-from jclf.training.devices import BLOCK_ROWS
 from jclf.training.examples import Shape
-from jclf.training.grouping import grouped
 from jclf.training.job import Job
 from jclf.training.lbfgs import lbfgs
 from jclf.training.networks import Setup
@@ -212,60 +209,14 @@ class MLP(Trainable):
 
     @classmethod
     def bundles(cls, candidates: Sequence[Self], shape: Shape) -> list[list[Self]]:
-        """Networks train together if they see the same batches. Size, activation, step and penalty may differ."""
-        packable = {alike[0].activation: alike[0]._has_packable_units() for alike in grouped(candidates, _activation)}
-
-        def what_must_agree(network: Self) -> Any:
-            if not (network._has_packable_training() and packable[network.activation]):
-                return network
-            n = network.resolved(shape)
-            schedule = n.learning_rate if callable(n.learning_rate) else None
-            training = n.solver, n.momentum, schedule, n.loss, n.epochs, network.precision_for(shape)
-            return len(widths_of(n.hidden)), network.known_recipe(shape).batching, training
-
-        bundles: list[list[Self]] = []
-        for group in grouped(candidates, what_must_agree):
-            bundles.append([])
-            for network in (network for alike in grouped(group, _activation) for network in alike):
-                if bundles[-1] and not packing.fit_together(*_outline([*bundles[-1], network], shape)):
-                    bundles.append([])
-                bundles[-1].append(network)
-        return bundles
-
-    @classmethod
-    def set_up(cls, side_by_side: Sequence[Self], job: Job, keys: PRNGKeyArray) -> Setup:
-        first, shape = side_by_side[0], job.train.shape
-        alone, solver = super().set_up([first], job, keys), first.resolved(shape).solver
-        suits_gram = solver in ("gd", "sgd") and packing.suits_gram(alone)
-        # Even one network gains from the transposed products on large data, and from the Gram form on wide data.
-        pays = len(side_by_side) > 1 or suits_gram or alone.x.size > LARGE_DATA
-        if not (pays and first._has_packable_training() and (len(side_by_side) > 1 or first._has_packable_units())):
-            return alone
-        others = [networks.set_up(network.known_recipe(shape), job, keys) for network in side_by_side[1:]]
-        together = packing.packed([alone, *others], uses_lbfgs=solver == "lbfgs")
-        return packing.in_gram_form(together, job.context.mesh) if suits_gram else together
+        return mlp_packing.bundles(candidates, shape)
 
     @classmethod
     def working_bytes(cls, bundle: Sequence[Self], shape: Shape) -> int:
-        return packing.working_bytes(*_outline(bundle, shape))
+        return packing.working_bytes(*mlp_packing.outline(bundle, shape))
+
+    def packed(self, setups: Sequence[Setup], job: Job) -> Setup:
+        return mlp_packing.packed(self, setups, job)
 
     def maps_over_seeds(self, shape: Shape) -> bool:
         return not self.packing or super().maps_over_seeds(shape)
-
-    def _has_packable_training(self) -> bool:
-        """A user's optimiser might mix the networks' weights, as clipping by norm does."""
-        is_built_in = isinstance(self.solver, str | None) and isinstance(self.loss, str)
-        return self.packing and is_built_in and not self.dropout and self.hidden != ()
-
-    def _has_packable_units(self) -> bool:
-        return isinstance(self.activation, str) or packing.is_elementwise(self.activation)
-
-
-def _activation(network: MLP) -> Any:
-    return network.activation
-
-
-def _outline(bundle: Sequence[MLP], shape: Shape) -> tuple[packing.Sizes, int, bool]:
-    """What a pack's memory depends on."""
-    rows = min(shape.rows, max(bundle[0].step_rows(shape), BLOCK_ROWS))
-    return [network.sizes(shape) for network in bundle], rows, bundle[0].known_recipe(shape).optimizer is lbfgs

@@ -27,9 +27,11 @@ from jclf.models.settings import (
 from jclf.models.trainable import Trainable, check_training_settings, loss_function
 from jclf.training.batches import Batching
 from jclf.training.examples import Shape
+from jclf.training.modes import SWITCHES
 from jclf.training.optimizers import is_optimizer
 from jclf.training.recipe import Recipe, kernels
 from jclf.training.stopping import Stopping
+from jclf.training.tracing import check_schedule
 
 Kind = TypeVar("Kind", bound=type)
 
@@ -110,6 +112,9 @@ class Network(Trainable):
     def module_for(self, classes: int, numbers: int) -> nn.Module:
         return self.module
 
+    def check(self, shape: Shape, train_rows: int) -> None:
+        check_schedule(self.known_recipe(shape), train_rows)
+
     def complexity(self, shape: Shape) -> float:
         return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self.known_recipe(shape).shapes["params"]))
 
@@ -143,9 +148,12 @@ class Network(Trainable):
     def _check_optimizer(self) -> None:
         if not callable(function := self._optimizer_function()):
             raise InputError(f"optimizer must be an Optax optimiser, such as optax.adam(1e-3), not {self.optimizer!r}.")
+        signature = inspect.signature(function)
+        for name in signature.parameters.keys() & self._own_settings.keys():
+            if getattr(self, name) != getattr(Network, name, None):
+                raise InputError(f"{name} is a setting of both Network and its optimiser. Rename the optimiser's.")
         if "steps" in self.optimizer_settings:
             raise InputError("jclf gives an optimiser its steps, which follow from epochs and batch_size.")
-        signature = inspect.signature(function)
         supplied = (
             {"steps": 1} if "steps" in signature.parameters else {"learning_rate": 1} if not self.optimizer else {}
         )
@@ -174,8 +182,11 @@ class Network(Trainable):
         module = changes.pop("module", self.module)
         of_module = {name: changes.pop(name) for name in list(changes) if name in fields_of(module).keys() - own}
         function = changes.get("optimizer", self._optimizer_function())
-        takes = inspect.signature(function).parameters if callable(function) else {}
-        if unknown := changes.keys() - own - takes.keys():
+        takes: Mapping[str, Any] = inspect.signature(function).parameters if callable(function) else {}
+        if switches := of_module.keys() & SWITCHES.keys():
+            raise InputError(f"{min(switches)} would have no effect: jclf sets it, for training and for predicting.")
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
+        if not takes_all and (unknown := changes.keys() - own - takes.keys()):
             raise no_setting(self.kind, min(unknown), {**self.settings, **takes})
         return replace(self, module=module.clone(**of_module) if of_module else module, **changes)
 

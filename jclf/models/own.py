@@ -4,8 +4,10 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jclf.errors import InputError
 from jclf.models.built_in import BuiltIn, no_setting
 from jclf.models.candidate import Candidate, Fit
 from jclf.models.scikit import ScikitLearn, is_estimator
@@ -34,7 +36,10 @@ class Own(BuiltIn):
         return self.candidate.fit(train, key, context)
 
     def probabilities(self, params: Any, x: Encoded) -> Probabilities:
-        return self.candidate.probabilities(params, x)
+        shares = np.array(self.candidate.probabilities(params, x), float)
+        if shares.ndim != 2 or (shares < 0).any() or (np.abs(shares.sum(axis=1) - 1) > 1e-3).any():
+            raise InputError(f"{self}.probabilities must give a row of shares that sum to 1 for each row of x.")
+        return shares
 
     def complexity(self, shape: Shape) -> float:
         return self.candidate.complexity(shape)

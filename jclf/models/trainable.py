@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import jax
@@ -12,7 +11,8 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jclf.core import losses
 from jclf.errors import InputError
-from jclf.fast import packed, steering
+from jclf.fast import steering
+from jclf.fast.packed import SideBySide, unpack
 from jclf.models.built_in import BuiltIn
 from jclf.models.candidate import Bundled, Fit
 from jclf.models.settings import (
@@ -31,7 +31,7 @@ from jclf.training.grouping import grouped
 from jclf.training.job import Context, Job, Outcome
 from jclf.training.memo import Params
 from jclf.training.networks import Result, Setup
-from jclf.training.recipe import Recipe, kernels
+from jclf.training.recipe import Recipe
 from jclf.training.scaling import Scaling, scaling_for
 from jclf.training.variables import flat_variables, nested_variables, with_inputs
 
@@ -81,8 +81,8 @@ class Trainable(BuiltIn, Bundled):
         ((setup, result),) = self.trained([self], [job], key[None])
         recipe, variables = setup.problem.recipe, result.variables
         width = recipe.batching.module_width(train)
-        if isinstance(recipe.module, packed.SideBySide):
-            variables = packed.unpack(recipe.module.members, variables, 0)
+        if isinstance(recipe.module, SideBySide):
+            variables = unpack(recipe.module.members, variables, 0)
         if recipe.batching.padding == "generous":
             variables = with_inputs(variables, width)
         row_shape = (width,) if recipe.row_shape == (-1,) else recipe.row_shape
@@ -93,24 +93,18 @@ class Trainable(BuiltIn, Bundled):
     @classmethod
     def trained(cls, bundle: Sequence[Self], jobs: Sequence[Job], keys: PRNGKeyArray) -> Iterator[tuple[Setup, Result]]:
         """The networks of a bundle share one run of the loop: side by side, or by leaving it after different epochs."""
-        shape, side_by_side = jobs[0].train.shape, [alike[0] for alike in grouped(bundle, cls.whole_run)]
-        precision = steering.usable_precision(bundle[0].precision_for(shape))
+        first, shape = bundle[0], jobs[0].train.shape
+        recipes = [alike[0].known_recipe(shape) for alike in grouped(bundle, cls.whole_run)]
         setups = []
         for job in jobs:
-            setup = cls.set_up(side_by_side, job, keys)
-            problem, params = setup.problem, setup.starts[0]["params"]
-            convolves = any(kernel.ndim > 2 for kernel in kernels(params))
-            steered = steering.steering(params, bool(problem.batch_size), precision, convolves)
-            recipe = replace(problem.recipe, precision=precision, steering=steered)
-            setups.append(setup._replace(problem=replace(problem, recipe=recipe)))
+            each = [networks.set_up(recipe, job, keys, steering.COMPILE_QUICKLY) for recipe in recipes]
+            setups.append(steering.steered(first.packed(each, job), first.precision_for(shape)))
         lengths = sorted({network.length(shape) for network in bundle})
         return ((setups[result.split], result) for result in networks.train(setups, jobs, keys, lengths))
 
-    @classmethod
-    def set_up(cls, side_by_side: Sequence[Self], job: Job, keys: PRNGKeyArray) -> Setup:
-        (network,) = side_by_side
-        recipe = network.known_recipe(job.train.shape)
-        return networks.set_up(replace(recipe, steering=steering.TO_START), job, keys)
+    def packed(self, setups: Sequence[Setup], job: Job) -> Setup:
+        """One setup for all the networks of its bundle. Only `MLP` has bundles of several."""
+        return setups[0]
 
     def whole_run(self) -> Self:
         """The network of whose training this one's is the first part."""

@@ -21,12 +21,13 @@ class Batching(NamedTuple):
     class_weight: ClassWeight = None
     validation_fraction: float | None = None
     """The share to set aside for early stopping."""
-    padding: Literal["none", "to the widest split", "generous"] = "none"
-    """Zeros let splits, and small tables, share a compiled program. But a user's module might be misled by them."""
+    padding: Literal["columns", "rows and columns", "generous"] = "columns"
+    """Zeros let splits share a compiled program, and generous ones let small tables. But a user's module may mix the
+    rows of a full batch, and would be misled by rows of zeros."""
 
     def module_width(self, train: Examples) -> int:
         """The columns that the module is made for. Generous padding beyond them gets weights of 0."""
-        return train.width if self.padding == "to the widest split" else train.x.shape[1]
+        return train.x.shape[1] if self.padding == "generous" else train.width
 
 
 class Batches(NamedTuple):
@@ -81,7 +82,7 @@ def _padded_shape(train: Examples, batching: Batching) -> tuple[int, int]:
     if batching.padding == "generous":
         rows, columns = shared_shape(rows, train.width)
     if not batching.size or batching.size >= len(train):
-        return len(train) if batching.padding == "none" else rows, columns
+        return len(train) if batching.padding == "columns" else rows, columns
     # Padding costs a loop over batches nothing. This much lets the refit share the folds' program.
     return rows if batching.validation_fraction else rounded_up(train.shape.rows, steps=8), columns
 

@@ -143,7 +143,7 @@ def next_epoch_for_seeds(problem: Problem, seeds: SeedState, epoch: Array) -> Se
 
 def _loss_and_error(recipe: Recipe, variables: PyTree, data: Batch | None, like: Array) -> tuple[Array, Array]:
     if data is None:
-        return jnp.full_like(like, jnp.nan), jnp.full_like(like, jnp.nan)
+        return jnp.zeros_like(like), jnp.zeros_like(like)  # NaN would set off jax.debug_nans
 
     def by_row(batch: Batch) -> tuple[Array, Array]:
         logits = recipe.logits(variables, batch.x)
@@ -212,7 +212,10 @@ def run(
             context.tick(done / lengths[-1])
         # Copies, because the next call to `advance` reuses the memory of these arrays.
         kept, status, epochs = jax.tree.map(np.array, (seeds.kept, seeds.watch.status, seeds.watch.epochs))
-        yield Trained(kept, status, epochs, np.concatenate(curves, axis_of_epochs))
+        so_far = np.concatenate(curves, axis_of_epochs)
+        unmeasured = [column for column, rows in ((1, problem.validation), (2, problem.held_out)) if rows is None]
+        np.moveaxis(so_far, axis_of_epochs + 1, 0)[unmeasured] = np.nan
+        yield Trained(kept, status, epochs, so_far)
 
 
 def run_folds(

@@ -14,6 +14,12 @@ from jclf.errors import InputError
 
 SWITCHES = {"train": True, "training": True, "is_training": True, "deterministic": False, "use_running_average": False}
 """Each with its value in training."""
+TWO_MODES: dict[type[nn.Module], str] = {
+    nn.Dropout: "deterministic",
+    nn.MultiHeadDotProductAttention: "deterministic",
+    nn.BatchNorm: "use_running_average",
+}
+"""Flax's layers, each with the switch that turns it off."""
 HOW_TO_SWITCH = (
     "Write `def __call__(self, x, train=False)`, and give Dropout `deterministic=not train` and BatchNorm "
     "`use_running_average=not train`."
@@ -74,23 +80,41 @@ def _arguments(module: nn.Module, training: bool, given: int = 1) -> dict[str, b
 def checked(module: nn.Module, training: bool) -> Iterator[None]:
     """Refuse a module whose dropout or batch statistics, as it is applied here, are in the wrong mode.
 
-    A module with a switch is trusted to leave some of them off in training, as a frozen backbone does.
+    A module with a switch may keep a part frozen, but it must say so, and not leave that to the part's default.
     """
     takes = [parameter.kind for parameter in inspect.signature(type(module).__call__).parameters.values()]
     if inspect.Parameter.VAR_KEYWORD in takes and not (_has_switch(module) or isinstance(module, nn.Sequential)):
         raise InputError(f"jclf cannot tell through **kwargs that it is being trained. {HOW_TO_SWITCH}")
+    left_to_default: list[str] = []
 
     def check(call: Callable, given: tuple, named: dict, context: Any) -> Any:
-        layer = context.module
-        if context.method_name == "__call__" and isinstance(layer, nn.Dropout | nn.BatchNorm):
-            name = "deterministic" if isinstance(layer, nn.Dropout) else "use_running_average"
-            is_off = given[1] if len(given) > 1 else named.get(name, getattr(layer, name))
-            may_be_off = not training or _has_switch(module)
-            is_wrong = (is_off is True and not may_be_off) or (is_off is False and not training)
-            if is_wrong and getattr(layer, "rate", None) != 0:
-                state = "off in training" if training else "on when it predicts"
-                raise InputError(f"Its {type(layer).__name__} is {state}. {HOW_TO_SWITCH}")
-        return call(*given, **named)
+        part = context.module
+        if context.method_name != "__call__":
+            return call(*given, **named)
+        is_on = _is_on(part, given, named)
+        if is_on and not training:
+            raise InputError(f"Its {type(part).__name__} is on when it predicts. {HOW_TO_SWITCH}")
+        if is_on is False and training and (left_to_default or not _has_switch(module)):
+            advice = left_to_default[0] if left_to_default and _has_switch(module) else HOW_TO_SWITCH
+            raise InputError(f"Its {type(part).__name__} is off in training. {advice}")
+        unset = _arguments(part, training, len(given)).keys() - named.keys()
+        before = len(left_to_default)
+        left_to_default.extend(
+            f"Give {type(part).__name__} its `{name}`, even if it is to stay frozen." for name in unset
+        )
+        result = call(*given, **named)
+        del left_to_default[before:]
+        return result
 
     with nn.intercept_methods(check):
         yield
+
+
+def _is_on(layer: nn.Module, given: tuple, named: dict) -> bool | None:
+    """For one of Flax's layers that has two modes, if it can be told."""
+    for kind, switch in TWO_MODES.items():
+        if isinstance(layer, kind) and 0 not in (vars(layer).get("rate"), vars(layer).get("dropout_rate")):
+            arguments = inspect.signature(kind.__call__).bind_partial(layer, *given, **named).arguments
+            is_off = arguments.get(switch, getattr(layer, switch))
+            return not is_off if isinstance(is_off, bool) else None
+    return None

@@ -49,11 +49,12 @@ class Result(NamedTuple):
     """For each network that the recipe trains, its history and its labels for the training rows."""
 
 
-def set_up(recipe: Recipe, job: Job, keys: PRNGKeyArray) -> Setup:
+def set_up(recipe: Recipe, job: Job, keys: PRNGKeyArray, options: tuple = ()) -> Setup:
+    """`options` are for compiling the module's `init`."""
     train, batching = job.train, recipe.batching
     batches = batches_for(train, batching, job.context.mesh)
     recipe, columns = recipe.on(batches), batches.x.shape[1]
-    starts = starting_variables(recipe, keys, batching.module_width(train))
+    starts = starting_variables(recipe, keys, batching.module_width(train), options)
     if batching.padding == "generous":
         starts = [with_inputs(variables, columns) for variables in starts]
 
@@ -85,7 +86,7 @@ def train(setups: Sequence[Setup], jobs: Sequence[Job], keys: PRNGKeyArray, leng
 
 def _histories(recipe: Recipe, trained: loop.Trained, seed: int) -> list[History]:
     """A schedule that knows its length is meant to be run to its end, so that has not run out of anything."""
-    histories, has_schedule = [], optimizers.takes(recipe.optimizer, "steps")
+    histories, has_schedule = [], optimizers.takes_steps(recipe.optimizer)
     for network in range(trained.status[seed].size):
         history = history_of(trained, seed, network)._replace(logged=recipe.logged, precision=recipe.precision)
         finished = has_schedule and history.status == "out_of_steps"

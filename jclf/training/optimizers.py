@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PyTree
 
+from jclf.errors import InputError
 from jclf.training.lbfgs import Searches
 
 
@@ -23,8 +24,9 @@ def is_optimizer(value: Any) -> bool:
     return hasattr(value, "init") and hasattr(value, "update") and not isinstance(value, type)
 
 
-def takes(function: Callable, name: str) -> bool:
-    return name in inspect.signature(function).parameters
+def takes_steps(function: Callable) -> bool:
+    """Unless `functools.partial` has fixed them."""
+    return "steps" in inspect.signature(function).parameters.keys() - getattr(function, "keywords", {}).keys()
 
 
 def adapted(optimizer: Any) -> optax.GradientTransformationExtraArgs:
@@ -33,6 +35,8 @@ def adapted(optimizer: Any) -> optax.GradientTransformationExtraArgs:
 
     def init(params: PyTree) -> optax.OptState:
         state = optimizer.init(params)
+        if any(inner is not state for inner in _states_in(state, optax.LookaheadState | optax.contrib.SAMState)):
+            raise InputError("lookahead and sam must be outermost: write lookahead(optax.chain(...), ...).")
         return WithSlowWeights(params, state) if isinstance(state, optax.LookaheadState) else state
 
     def update(gradient: PyTree, state: Any, params: PyTree, **extras: Any) -> tuple[PyTree, optax.OptState]:
@@ -54,7 +58,7 @@ def adapted(optimizer: Any) -> optax.GradientTransformationExtraArgs:
 def answer(params: PyTree, optimizer_state: optax.OptState, loss: Array) -> tuple[PyTree, Array]:
     """Some optimisers take their gradients at other weights than those that they mean to be used."""
     kinds = Searches | WithSlowWeights | optax.contrib.ScheduleFreeState | optax.contrib.SAMState
-    for state in jax.tree.leaves(optimizer_state, is_leaf=lambda part: isinstance(part, kinds)):
+    for state in _states_in(optimizer_state, kinds):
         if isinstance(state, Searches):
             return state.accepted, state.each.loss.reshape(loss.shape)
         if isinstance(state, WithSlowWeights):
@@ -65,3 +69,8 @@ def answer(params: PyTree, optimizer_state: optax.OptState, loss: Array) -> tupl
             is_perturbed = jnp.asarray(state.steps_since_sync > 0)
             return optax.tree.where(is_perturbed, state.cache, params), loss
     return params, loss
+
+
+def _states_in(state: optax.OptState, kinds: Any) -> list[Any]:
+    parts = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, kinds))
+    return [part for part in parts if isinstance(part, kinds)]

@@ -93,9 +93,9 @@ class Recipe:
 
         if not changes:
             apply(params, batch.x)
-        collections = dict(changes[0])
-        for sown in jax.tree.leaves(collections.pop("losses", ())):
-            loss += batch.weights @ sown if jnp.ndim(sown) else sown
+        collections = {name: part for name, part in changes[0].items() if name != "losses"}
+        for sown in jax.tree.leaves([changed.get("losses") for changed in changes]):
+            loss += batch.weights @ sown if jnp.shape(sown) == batch.weights.shape else jnp.mean(sown)
         if self.l2 is not None:
             loss += self.l2 * losses.l2_penalty(kernels(params))
         logged = {name: carried.logged.get(name, 0) + jnp.float32(value) for name, value in logs.items()}
@@ -130,9 +130,10 @@ class Recipe:
 
     def answer(self, state: TrainState, loss: Array) -> tuple[PyTree, Array]:
         """The variables to use if training stopped now, and the loss to report."""
-        params, loss = optimizers.answer(state.params, state.optimizer_state, loss)
         if self.evaluate_with:
             params = self.evaluate_with(state.params, state.optimizer_state)
+        else:
+            params, loss = optimizers.answer(state.params, state.optimizer_state, loss)
         return {"params": params, **state.model_state.collections}, loss
 
     def spread(self, values: Array, tree: PyTree) -> PyTree:
@@ -144,7 +145,7 @@ class Recipe:
         settings, steps = dict(self.settings), None
         if self.summed:
             settings["learning_rate"] *= batches.total_weight * (batches.size or batches.rows) / batches.rows
-        if optimizers.takes(self.optimizer, "steps"):
+        if optimizers.takes_steps(self.optimizer):
             steps = int(self.stopping.epochs) * batches.steps
             if self.identity is None:  # Optax's own schedules need a plain number, but jclf's can have it traced.
                 settings["steps"], steps = steps, None
@@ -159,6 +160,7 @@ class Recipe:
         return type(self)(**kept, loss=loss, stopping=None)
 
     def tree_flatten(self) -> tuple[list[Any], Static]:
+        """Two recipes share a compiled program if they agree in all but the `TRACED` and `BEFORE_TRAINING` fields."""
         rest = {name: value for name, value in vars(self).items() if name not in TRACED}
         ignored = BEFORE_TRAINING + (CODE if self.identity else ())
         key = tuple(value for name, value in rest.items() if name not in ignored)

@@ -1,6 +1,5 @@
 """Every network starts from its module's `init`, with the seed as the key."""
 
-from dataclasses import replace
 from functools import lru_cache
 from operator import itemgetter
 
@@ -21,10 +20,10 @@ KEPT_BYTES = 1_000_000
 """Starts up to this size are remembered, as the next split needs the same ones."""
 
 
-def starting_variables(recipe: Recipe, keys: PRNGKeyArray, width: int) -> list[PyTree]:
+def starting_variables(recipe: Recipe, keys: PRNGKeyArray, width: int, options: tuple) -> list[PyTree]:
     """For each seed, on the host."""
     if recipe.identity is not None:
-        drawn = jax.device_get(_compiled_init(replace(recipe.for_predicting(), steering=recipe.steering), keys, width))
+        drawn = jax.device_get(_compiled_init(recipe.for_predicting(), keys, width, options))
         return [with_start(jax.tree.map(itemgetter(seed), drawn), recipe.start) for seed in range(len(keys))]
     by_seed = [_direct_init(recipe.module, width, *words) for words in np.asarray(jax.random.key_data(keys)).tolist()]
     if sum(leaf.nbytes for leaf in jax.tree.leaves(by_seed[0])) > KEPT_BYTES:
@@ -32,8 +31,8 @@ def starting_variables(recipe: Recipe, keys: PRNGKeyArray, width: int) -> list[P
     return by_seed
 
 
-@program(static_argnums=(2,), hints=lambda recipe, *_: recipe.steering.options)
-def _compiled_init(recipe: Recipe, keys: PRNGKeyArray, width: int) -> PyTree:
+@program(static_argnums=(2, 3), hints=lambda *arguments: arguments[3])
+def _compiled_init(recipe: Recipe, keys: PRNGKeyArray, width: int, options: tuple) -> PyTree:
     with traced_as(recipe.identity):
         return jax.vmap(lambda key: modes.initialise(recipe.module, key, recipe.inputs(jnp.zeros((2, width)))))(keys)
 

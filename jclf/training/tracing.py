@@ -40,8 +40,22 @@ def identified(recipe: Recipe, shape: Shape, width: int) -> tuple[Recipe, str]:
 def for_predicting(recipe: Recipe, variables: PyTree, width: int) -> Recipe:
     """With the identity of the forward pass alone, which is all that a loaded model has."""
     with afresh():
-        trace = jax.make_jaxpr(recipe.logits)(variables, jax.ShapeDtypeStruct((BLOCK_ROWS, width), np.float32))
+        forward = jax.make_jaxpr(lambda variables, x: recipe.probabilities(recipe.logits(variables, x)))
+        trace = forward(variables, jax.ShapeDtypeStruct((BLOCK_ROWS, width), np.float32))
     return replace(recipe, identity=identity_of(trace))
+
+
+def check_schedule(recipe: Recipe, train_rows: int) -> None:
+    """A split has fewer steps than the whole data, which may be too few for a warm-up."""
+    rows = round(train_rows * (1 - (recipe.batching.validation_fraction or 0)))
+    if steps := _steps(recipe, max(1, rows)):
+        with _blamed(f"The optimizer cannot be made for the {steps} steps of a split"):
+            replace(recipe, steps=steps).transformation()
+
+
+def _steps(recipe: Recipe, rows: int) -> int | None:
+    batches = math.ceil(rows / (recipe.batching.size or rows))
+    return int(recipe.stopping.epochs) * batches if optimizers.takes_steps(recipe.optimizer) else None
 
 
 def _with_only(traced: dict[str, Any], recipe: Recipe) -> Recipe:
@@ -51,15 +65,14 @@ def _with_only(traced: dict[str, Any], recipe: Recipe) -> Recipe:
 
 def _traced(recipe: Recipe, shape: Shape, width: int) -> tuple[Recipe, str]:
     rows = min(recipe.batching.size or shape.rows, shape.rows)
-    steps = int(recipe.stopping.epochs) * math.ceil(shape.rows / rows)
-    rows += rows == shape.classes  # or logits with their axes swapped would seem to fit
+    steps = _steps(recipe, shape.rows)
 
     @full_precision
     def everything(settings: dict, key: PRNGKeyArray, batch: Batch) -> tuple[PyTree, ...]:
-        own = replace(recipe, settings=settings, steps=steps if optimizers.takes(recipe.optimizer, "steps") else None)
+        own = replace(recipe, settings=settings, steps=steps)
         variables, logits = _forward(own, key, batch, shape.classes)
         state, loss = _one_step(own, variables, batch, key)
-        with _blamed("evaluate_with fails"):
+        with _blamed("evaluate_with fails" if recipe.evaluate_with else "Give evaluate_with, as jclf's own fails"):
             answer, _ = own.answer(state, loss)
         if jax.tree.map(jnp.shape, answer) != jax.tree.map(jnp.shape, variables):
             raise InputError("evaluate_with must give a tree that is shaped like the parameters.")
@@ -70,17 +83,20 @@ def _traced(recipe: Recipe, shape: Shape, width: int) -> tuple[Recipe, str]:
     trace, (variables, state, *_) = jax.make_jaxpr(everything, return_shape=True)(
         recipe.settings, jax.random.key(0), batch
     )
-    given = [leaf for leaf in jax.tree.leaves(with_start(variables, recipe.start)) if isinstance(leaf, np.ndarray)]
+    given = [
+        leaf if isinstance(leaf, np.ndarray) else None for leaf in jax.tree.leaves(with_start(variables, recipe.start))
+    ]
     logged = tuple(state.model_state.logged)
     names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(variables)]
-    identity = identity_of([trace, names, logged])
+    identity = identity_of([trace, names, logged, steps])
     of_runs = UNKNOWN if identity.startswith(UNKNOWN) else identity_of([identity, given])
     return replace(recipe, identity=identity, logged=logged, shapes=variables), of_runs
 
 
 def _forward(recipe: Recipe, key: PRNGKeyArray, batch: Batch, classes: int) -> tuple[PyTree, list[Array]]:
     """The starting variables, and what is computed outside training."""
-    x = batch.x
+    # With as many rows as classes, logits with their axes swapped would seem to fit.
+    x, y, _ = batch if len(batch.y) != classes else jax.tree.map(lambda part: part.repeat(2, axis=0), batch)
     rows = "rows × height × width × channels" if len(recipe.row_shape) > 1 else f"rows × {x.shape[1]} features"
     with _blamed(f"Its module fails on {rows}"):
         variables = modes.initialise(recipe.module, key, recipe.inputs(x))
@@ -96,7 +112,7 @@ def _forward(recipe: Recipe, key: PRNGKeyArray, batch: Batch, classes: int) -> t
         needed = " or ".join(map(str, fitting))
         raise InputError(f"It gives {found} for {len(x)} rows, but {classes} classes need logits of shape {needed}.")
     with _blamed(f"Its loss fails on logits of shape {logits.shape}"):
-        row_losses = recipe.row_losses(logits, batch.y)
+        row_losses = recipe.row_losses(logits, y)
     if jnp.shape(row_losses) != (len(x),):
         raise InputError(
             f"Its loss gives shape {jnp.shape(row_losses)} for logits of shape {logits.shape}. It must give one value "

@@ -7,18 +7,28 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
 
 from jclf.core.layers import as_layers, as_variables
+from jclf.errors import InputError
 
 PREFIX = "variables/"
+SLASH = "%2F"
+"""For one within a name, as `nn.WeightNorm` writes them."""
 
 
 def flat_variables(variables: PyTree) -> dict[str, np.ndarray]:
-    flat = flatten_dict(variables, sep="/")
-    # NumPy cannot save the likes of bfloat16, which float32 holds exactly.
-    return {PREFIX + name: leaf if leaf.dtype.kind != "V" else leaf.astype(np.float32) for name, leaf in flat.items()}
+    flat = {}
+    for path, leaf in flatten_dict(variables).items():
+        name = PREFIX + "/".join(part.replace("/", SLASH) for part in path)
+        if not hasattr(leaf, "dtype"):
+            raise InputError(f"A model keeps each variable as one array, and {name} is a {type(leaf).__name__}.")
+        flat[name] = leaf if leaf.dtype.kind != "V" else leaf.astype(np.float32)  # NumPy cannot save bfloat16.
+    return flat
 
 
 def nested_variables(params: Mapping[str, np.ndarray]) -> PyTree:
-    return unflatten_dict({name.removeprefix(PREFIX): v for name, v in params.items() if name.startswith(PREFIX)}, "/")
+    paths = {name: name.split("/")[1:] for name in params if name.startswith(PREFIX)}
+    return unflatten_dict(
+        {tuple(part.replace(SLASH, "/") for part in path): params[name] for name, path in paths.items()}
+    )
 
 
 def with_inputs(variables: PyTree, columns: int) -> PyTree:

@@ -31,7 +31,7 @@ def serial() -> Iterator[None]:
 
 def is_serial() -> bool:
     """JAX's debugging switches hold for one thread only, so they imply it."""
-    debugging = jax.config.jax_disable_jit or jax.config.jax_debug_nans or jax.config.jax_debug_infs
+    debugging = jax.config.jax_disable_jit or jax.config.jax_debug_nans
     return bool(_serial.get() or debugging or os.environ.get("JCLF_SERIAL") == "1")
 
 

@@ -191,7 +191,7 @@ def test_differently_fitted_frozen_estimators_are_two_candidates(iris, tmp_path)
 def test_identities_tell_apart_what_computes_differently_and_nothing_else():
     def variants():
         base, start = network_with(jnp.tanh), {"Dense_0": {"bias": np.zeros(3, np.float32)}}
-        built = jclf.Network(base.module)
+        built, twins = jclf.Network(base.module), jclf.Network(nn.Sequential([nn.Dense(3), nn.Dense(3)]))
         optimizers = [
             optax.adam(0.1),
             optax.adam(0.1000001),
@@ -206,6 +206,9 @@ def test_identities_tell_apart_what_computes_differently_and_nothing_else():
                 base.with_settings(start=jax.tree.map(lambda bias, shift=shift: bias + shift, start))
                 for shift in (0, 1)
             ),
+            *(twins.with_settings(start={name: {"bias": np.ones(3, np.float32)}}) for name in ("layers_0", "layers_1")),
+            built.with_settings(optimizer=lambda: optax.adam(optax.linear_schedule(1, 0, 100))),
+            built.with_settings(optimizer=lambda steps: optax.adam(optax.linear_schedule(1, 0, steps))),  # also 100
             base.with_settings(evaluate_with=lambda params, _: optax.tree.scale(2, params)),
             base,
         ]
@@ -243,3 +246,11 @@ def test_a_copy_of_jclf_elsewhere_on_the_path_has_the_same_identities_until_it_i
     after = subprocess.check_output([sys.executable, "-c", script], env=env, cwd=tmp_path, text=True).split()
     assert (len(before), before[:3]) == (4, after[:3])
     assert before[3] == records.trainer() != after[3]
+
+
+def test_one_module_under_two_losses_gives_each_its_own_probabilities(iris):
+    for loss, odds in (("cross_entropy", np.exp), ("squared_error", jax.nn.sigmoid)):
+        model = jclf.fit(iris, jclf.Network(nn.Dense(3), learning_rate=0.05, loss=loss))
+        module, variables = model.flax()
+        expected = odds(module.apply(variables, model.scaled(iris)))
+        np.testing.assert_allclose(model.predict_proba(iris), expected / expected.sum(1, keepdims=True), atol=1e-5)

@@ -54,7 +54,28 @@ class FrozenBackbone(nn.Module):
 
     @nn.compact
     def __call__(self, x, train=False):
-        return nn.Dense(3)(nn.Dropout(0.5, deterministic=not train)(ByArgument()(x)))
+        return nn.Dense(3)(nn.Dropout(0.5, deterministic=not train)(ByArgument()(x, is_training=False)))
+
+
+class Forgetful(nn.Module):
+    @nn.compact
+    def __call__(self, x, train=False):
+        return ByArgument()(x)
+
+
+class Attending(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        attention = nn.MultiHeadDotProductAttention(1, dropout_rate=0.5, deterministic=False)
+        return nn.Dense(3)(attention(x[:, :, None])[:, :, 0])
+
+
+def plateau(learning_rate, patience=10):
+    return optax.chain(optax.adam(learning_rate), optax.contrib.reduce_on_plateau(patience=patience))
+
+
+def long_warm_up(steps):
+    return optax.adam(optax.warmup_cosine_decay_schedule(0, 0.1, 12, steps))
 
 
 class Sowing(nn.Module):
@@ -110,6 +131,12 @@ REFUSED = [
     (lambda: jclf.Network(ByKeywords()), r"\*\*kwargs.*train=False"),
     (lambda: jclf.Network(ByAnotherName()), "BatchNorm is off in training.*train=False"),
     (lambda: jclf.Network(nn.Sequential([nn.Dropout(0.1, deterministic=False), DENSE])), "Dropout is on when it"),
+    (lambda: jclf.Network(Forgetful()), "off in training. Give ByArgument its `is_training`"),
+    (lambda: jclf.Network(Attending()), "Attention is on when it predicts"),
+    (lambda: jclf.grid(jclf.Network(ByField()), train=[True, False]), "train would have no effect"),
+    (lambda: jclf.Network(DENSE, plateau, learning_rate=0.1, patience=3), "patience is a setting of both"),
+    (lambda: jclf.Network(DENSE, long_warm_up, epochs=5), "for the 10 steps of a split"),
+    (lambda: jclf.Network(DENSE, optax.chain(optax.clip(1), optax.lookahead(optax.sgd(1), 2, 0.5))), "outermost"),
     (lambda: jclf.Network(Sowing()), 'aux_loss.*Sow into "losses"'),
     (lambda: jclf.Network(NoKernel(), l2=1), "kernel, and it has none"),
     (lambda: jclf.Network(DENSE, optax.adam(0.1), learning_rate=0.2), "learning_rate.*already built"),
@@ -210,6 +237,14 @@ def test_without_jit_a_module_gets_real_arrays_in_the_callers_thread_and_the_sam
     assert (threading.current_thread(), False, 40) in seen
     assert {thread for thread, *_ in seen} == {threading.current_thread()}
     np.testing.assert_allclose(runs.log_loss, expected.log_loss, rtol=1e-4)
+
+
+@pytest.mark.parametrize("healthy", [jclf.Network(DENSE, epochs=2), jclf.MLP(3, epochs=3)], ids=["own", "l-bfgs"])
+def test_debug_nans_is_quiet_until_the_users_code_makes_one(iris, healthy):
+    with jax.debug_nans():
+        assert jclf.sweep(iris, healthy, cv=2).loss_curves().validation_loss.isna().all()
+        with pytest.raises(FloatingPointError):
+            jclf.fit(iris, jclf.Network(nn.Sequential([DENSE, jnp.log]), epochs=1))
 
 
 def test_the_pool_runs_side_by_side_nests_and_has_a_serial_mode():

@@ -242,3 +242,24 @@ def test_any_random_stream_is_new_at_each_step_and_fixed_outside_training(iris):
     model = jclf.fit(iris, jclf.Network(Noisy(), objective=objective, epochs=200, batch_size=None))
     np.testing.assert_allclose(model.loss_curve[["noise", "other", "again"]].cov(), np.eye(3), atol=0.3)
     np.testing.assert_array_equal(model.predict_proba(iris), model.predict_proba(iris))
+
+
+def test_a_models_own_weights_start_a_sweep_whose_splits_have_other_columns(iris):
+    data = jclf.Dataset(np.where(np.arange(600).reshape(150, 4) < 9, np.nan, iris.x), iris.y)
+    trained = jclf.fit(data, jclf.Network(Dense(), learning_rate=0.1))
+    frozen = jclf.Network(Dense(), learning_rate=0.0, epochs=1, start=trained.flax()[1])
+    np.testing.assert_allclose(jclf.fit(data, frozen).predict_proba(data), trained.predict_proba(data), atol=1e-6)
+    assert jclf.sweep(data, frozen, cv=3).best.error < 0.15
+
+
+def test_a_committee_of_different_modules_with_odd_names_in_them_saves_and_loads(iris, tmp_path):
+    class Normed(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.WeightNorm(nn.Dense(3))(x)
+
+    modules = [Dense(), Normed()]
+    model = jclf.fit(iris, jclf.Committee([jclf.KNN(), *(jclf.Network(module, epochs=1) for module in modules)], 1))
+    model.save(tmp_path / "m.npz")
+    again = jclf.load_model(tmp_path / "m.npz", module=modules)
+    np.testing.assert_array_equal(again.predict_proba(iris), model.predict_proba(iris))
