@@ -131,7 +131,7 @@ def working_bytes(sizes: Sizes, step_rows: int, uses_lbfgs: bool) -> int:
     values = step_rows * len(sizes) * int(np.max(sizes, axis=0)[1:].sum())
     weights = 12 * _packed_weights(sizes)
     if uses_lbfgs:  # Its history gives every network as much room as the largest.
-        weights += 72 * len(sizes) * max(_packed_weights([own]) for own in sizes)
+        weights += 80 * len(sizes) * max(_packed_weights([own]) for own in sizes)
     return 4 * (weights + 3 * values)
 
 

@@ -183,7 +183,7 @@ def test_tfds_without_the_extra(monkeypatch):
 TFDS_SCRIPT = """
 import json, socket
 socket.socket.connect = socket.getaddrinfo = None
-from jclf.data.load import load
+from jclf.readers.load import load
 
 def examples(data):
     return sorted(zip(map(bytes, data.x), data.classes[data.y].tolist()))
@@ -209,7 +209,7 @@ OWN_SET_SCRIPT = """
 import json, os, pathlib, shutil, socket
 socket.socket.connect = socket.getaddrinfo = None
 import numpy as np, tensorflow_datasets as tfds
-from jclf.data.load import load
+from jclf.readers.load import load
 
 class Tiles(tfds.core.GeneratorBasedBuilder):
     VERSION = tfds.core.Version("1.0.0")

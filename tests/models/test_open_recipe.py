@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 
 import jclf
@@ -245,7 +246,7 @@ def test_any_random_stream_is_new_at_each_step_and_fixed_outside_training(iris):
 
 
 def test_a_models_own_weights_start_a_sweep_whose_splits_have_other_columns(iris):
-    data = jclf.Dataset(np.where(np.arange(600).reshape(150, 4) < 9, np.nan, iris.x), iris.y)
+    data = jclf.Dataset(pd.DataFrame(np.where(np.arange(600).reshape(150, 4) < 9, np.nan, iris.x)), iris.y)
     trained = jclf.fit(data, jclf.Network(Dense(), learning_rate=0.1))
     frozen = jclf.Network(Dense(), learning_rate=0.0, epochs=1, start=trained.flax()[1])
     np.testing.assert_allclose(jclf.fit(data, frozen).predict_proba(data), trained.predict_proba(data), atol=1e-6)
