@@ -10,10 +10,12 @@ from .fitted.model import Model as Model
 from .fitted.model import fit as fit
 from .fitted.model_file import load_model as load_model
 from .models.annealed import AnnealedMLP as AnnealedMLP
+from .models.blend import Blend as Blend
 from .models.candidate import Bundled as Bundled
 from .models.candidate import Candidate as Candidate
 from .models.candidate import Fit as Fit
 from .models.committee import Committee as Committee
+from .models.convolutional import ConvNet as ConvNet
 from .models.knn import KNN as KNN
 from .models.logistic import Logistic as Logistic
 from .models.mlp import MLP as MLP

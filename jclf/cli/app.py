@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jclf.cli.process import clean_exits, start_jax
+from jclf.cli.process import clean_exits, start_jax, use_weights_in
 from jclf.errors import InputError
 from jclf.version import __version__
 
@@ -33,6 +33,7 @@ Decimal = Annotated[Text, option("The decimal mark, for a file in which 1,234 co
 Header = Annotated[bool | None, option("Whether the first row names the columns, where that is in doubt.")]
 Encoding = Annotated[Text, option("That of a text file which is not UTF-8, UTF-16 or Windows-1252.", "NAME")]
 Sheet = Annotated[Text, option("The sheet of a workbook.", "NAME")]
+Weights = Annotated[Path | None, option("A folder with the pretrained weights, in place of a download.", "DIR")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -62,8 +63,10 @@ def sweep(
     groups: Annotated[Text, option("The column of subjects; no split separates a subject.", "COLUMN")] = None,
     test: Annotated[Text, option("Rows for the final score. They play no part in the choice.", "FILE")] = None,
     model: Annotated[
-        Text, option("Any of logistic,knn,mlp,annealed,perceptron. Default: the first four.", "LIST")
+        Text, option("Any of logistic,knn,mlp,annealed,conv,perceptron,blend. Default: those that suit.", "LIST")
     ] = None,
+    features: Annotated[Text, option("For images: any of pixels,pretrained. Default: by size.", "LIST")] = None,
+    weights: Weights = None,
     hidden: Annotated[Text, option("Hidden sizes, such as 3,6,10; 10x5 is two layers.", "LIST")] = None,
     activation: Annotated[Text, option("Any of logistic,arctan,gaussian,threshold,tanh,relu.", "LIST")] = None,
     solver: Annotated[Text, option("The mlp models' solver: gd, sgd, adam or lbfgs.", "NAME")] = None,
@@ -87,7 +90,9 @@ def sweep(
     out: Annotated[Path | None, option("The output folder. Default: one under jclf-results/.", "DIR")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")] = False,
     drop: Annotated[Columns, option("Leave this column out. Repeatable.", "COLUMN")] = None,
-    keep: Annotated[Columns, option("Use this column although it looks like an id or text.", "COLUMN")] = None,
+    keep: Annotated[
+        Columns, option("Use this column although it looks like an id or text.", "COLUMN")
+    ] = None,
     categorical: Annotated[Columns, option("Read this column as categories.", "COLUMN")] = None,
     numeric: Annotated[Columns, option("Read this column as numbers, and words in it as blanks.", "COLUMN")] = None,
     decimal: Decimal = None,
@@ -118,6 +123,7 @@ def sweep(
         from jclf.readers.load import load
 
         grid = {"kinds": _words(model), "activation": _words(activation), "k": _counts(k, "--k")}
+        grid["features"] = _words(features)
         sizes = [size for word in _words(hidden) for size in _layers(word)]
         columns: dict = {"drop": drop, "keep": keep, "categorical": categorical, "numeric": numeric}
         columns = {name: names or () for name, names in columns.items()}
@@ -135,6 +141,7 @@ def sweep(
             **columns,
         )
         start_jax(hosts)
+        use_weights_in(weights)
         from jclf.cli.study import Request, run_study
 
         training = {"solver": solver, "learning_rate": learning_rate, "epochs": epochs, "l2": l2}
@@ -166,6 +173,7 @@ def predict(
     header: Header = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    weights: Weights = None,
 ) -> None:
     """Label new rows with a saved model.
 
@@ -178,6 +186,7 @@ def predict(
     """
     with clean_exits():
         start_jax(None)
+        use_weights_in(weights)
         from jclf.cli.predict import run_prediction
 
         run_prediction(folder, data, decimal=decimal, header=header, sheet=sheet, encoding=encoding)

@@ -6,6 +6,7 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import platformdirs
 
@@ -51,6 +52,13 @@ def clean_exits() -> Iterator[None]:
     except KeyboardInterrupt:
         note("Interrupted. Finished runs are kept, and the same command resumes.")
         sys.exit(130)
+
+
+def use_weights_in(folder: Path | None) -> None:
+    from jclf.pretrained.weights import FOLDER_VARIABLE
+
+    if folder is not None:
+        os.environ[FOLDER_VARIABLE] = str(folder)
 
 
 def start_jax(hosts: str | None) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from jclf.cli.process import emit, note
 from jclf.data.dataset import Dataset
 from jclf.data.tables.labels import match_labels
-from jclf.data.wording import counted, listing
+from jclf.data.wording import Note, counted, listing
 from jclf.engine import hosts
 from jclf.engine.splits import make_splits
 from jclf.engine.store import Store, data_digest
@@ -23,9 +23,11 @@ from jclf.errors import InputError
 from jclf.fitted.model_file import MODEL_FILE
 from jclf.models.built_in import BuiltIn
 from jclf.models.mlp import MLP
+from jclf.pretrained.features import with_pretrained
 from jclf.report.tables import TIE_RULE, in_plain_words, network_errors, ranking
 from jclf.report.text import to_csv, to_terminal
 from jclf.selection.defaults import default_candidates, default_kinds, default_seeds
+from jclf.selection.images import noted, with_pretrained_if_useful
 from jclf.selection.metrics import NAMES
 from jclf.selection.results import Results
 from jclf.selection.sweep import checked_aim, make_plan, sweep
@@ -52,6 +54,7 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
     request = request._replace(metric=checked_aim(data, request.metric, request.positive, request.recall)[0])
     if request.figures not in (None, "pdf", "svg", "png"):
         raise InputError(f"--figures takes pdf, svg or png, not {request.figures!r}.")
+    data = _with_features(data, request)
     candidates = _candidates(data, request)
     reach = list(_reach_of_flags(request, candidates))
     seeds = default_seeds(data) if request.seeds is None else request.seeds
@@ -104,6 +107,19 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
     text = json.dumps(_as_json(results, folder), indent=2) if as_json else _as_text(results)
     emit(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
     note(f"Wrote {folder / 'report.html'}, runs.csv, predictions.csv and {MODEL_FILE}.")
+
+
+def _with_features(data: Dataset, request: Request) -> Dataset:
+    features, kinds = request.grid["features"], request.grid["kinds"]
+    if unknown := set(features) - {"pixels", "pretrained"}:
+        raise InputError(f"--features takes pixels, pretrained or both with a comma, not {min(unknown)!r}.")
+    if features and not data.schema.image_shape:
+        raise InputError("--features would have no effect: it is for images, and this data is a table.")
+    if "pretrained" in features:
+        return with_pretrained(data, progress=True)
+    if features:
+        return noted(data, Note("pixels_only", "As asked, only pixels are used, also to look for copies."))
+    return with_pretrained_if_useful(data, not kinds or bool({"logistic", "knn"} & {*kinds}), progress=True)
 
 
 def _candidates(data: Dataset, request: Request) -> list[BuiltIn]:
@@ -176,6 +192,9 @@ def _as_json(results: Results, folder: Path) -> dict[str, Any]:
             "score": best.score.value,
             "score_interval": best.score[1:],
             "shuffled": best.shuffled,
+            "members": best.members,
+            "single": best.single,
+            "single_score": best.single_score,
         },
         "threshold": None if results.recall is None else vars(results.operating_point()),
         "baseline": best.baseline,

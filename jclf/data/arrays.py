@@ -17,6 +17,7 @@ from jclf.data.tables.cells import read_cells
 from jclf.data.tables.columns import read_new_values, source_columns
 from jclf.data.tables.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
 from jclf.data.tables.table import Table
+from jclf.data.tables.words import texts_of, word_features
 from jclf.data.wording import Note, counted, listing, some_rows
 from jclf.errors import InputError
 
@@ -47,12 +48,12 @@ def read_array(x: Any, source: str) -> tuple[Num[np.ndarray, "rows columns"], Sc
             f"{source}: x[{row}, {column}] is {what}. Correct it"
             + (", or pass a DataFrame, whose missing values are imputed." if what == "NaN" else ".")
         )
-    columns = () if image_shape else _numbered_columns(array.shape[1])
+    columns = () if image_shape else numbered_columns(array.shape[1])
     return array, Schema(columns, image_shape, byte_valued=array.dtype == np.uint8)
 
 
 @lru_cache(maxsize=4)
-def _numbered_columns(count: int) -> tuple[Column, ...]:
+def numbered_columns(count: int) -> tuple[Column, ...]:
     """Kept, because making them takes longer than predicting one row."""
     return tuple(Column(f"x{i}") for i in range(count))
 
@@ -67,7 +68,7 @@ def with_ranges(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Schema:
 
 def conform_array(schema: Schema, x: Any, source: str) -> tuple[Num[np.ndarray, "rows columns"], list[Note]]:
     """An array of new rows under `schema`, and notes on it. One row may come without its row axis."""
-    if any(column.levels is not None or column.reading.kind != "number" for column in schema.columns):
+    if any(not column.is_number or column.reading.kind != "number" for column in schema.columns):
         frame = pd.DataFrame(np.atleast_2d(np.asarray(x, dtype=object))).infer_objects()
         conformed, _, notes = conform_table(schema, Table.from_frame(frame, source))
         return conformed, notes
@@ -94,13 +95,20 @@ def conform_table(schema: Schema, table: Table) -> tuple[np.ndarray, str | None,
         raise InputError(f"{table.source} has no rows.")
     limits.check_cells(len(table.frame), schema.width, table.source)
     columns = schema.columns or tuple(Column(f"pixel{i}") for i in range(schema.width))
-    sources, target = _locate(schema, [column.name for column in columns], table)
+    names = list(dict.fromkeys(column.name for column in columns))
+    found, target = _locate(schema, names, table)
+    in_table = dict(zip(names, found, strict=True))
+    sources = [in_table[column.name] for column in columns]
     x = np.empty((len(table.frame), len(columns)))
-    numeric = [position for position, column in enumerate(columns) if column.levels is None]
+    numeric = [position for position, column in enumerate(columns) if column.is_number]
     readings = [columns[position].reading for position in numeric]
     spelt = source_columns(table, [sources[position] for position in numeric])
     for position, values in zip(numeric, read_new_values(spelt, readings, schema.separator), strict=True):
         x[:, position] = values
+    for name, places in schema.places.items():
+        if columns[places[0]].word is not None:
+            texts = texts_of(read_cells(table.frame[in_table[name]]))
+            x[:, places] = word_features(texts, [columns[place].word for place in places])
     notes = []
     for position, (column, name) in enumerate(zip(columns, sources, strict=True)):
         if column.levels is None:
@@ -121,10 +129,14 @@ def conform_table(schema: Schema, table: Table) -> tuple[np.ndarray, str | None,
 
 def as_frame(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> pd.DataFrame:
     """Rows as the table that they stand for, with the categories spelt out."""
-    return pd.DataFrame({column.name: _spelt_out(column, x[:, index]) for index, column in enumerate(schema.columns)})
+    return pd.DataFrame({name: _spelt_out(schema, places, x) for name, places in schema.places.items()})
 
 
-def _spelt_out(column: Column, values: np.ndarray) -> Any:
+def _spelt_out(schema: Schema, places: list[int], x: Num[np.ndarray, "rows columns"]) -> Any:
+    column, values = schema.columns[places[0]], x[:, places[0]]
+    if column.word is not None:
+        words = np.array([schema.columns[place].word for place in places])
+        return [" ".join(words[has > 0]) for has in x[:, places]]
     if column.levels is not None:
         return pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), list(column.levels))
     if column.reading.kind == "date":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, Num
 
-from jclf.data.arrays import as_frame, conform_array, conform_table, read_array, with_ranges
+from jclf.data.arrays import as_frame, conform_array, conform_table, numbered_columns, read_array, with_ranges
 from jclf.data.dependence.guess import ROW_GUESSES, Guess, Rows
 from jclf.data.dependence.units import Overlap, RealRows, Units, find_overlap, find_real_rows, find_units
 from jclf.data.names import suggestion
@@ -85,6 +85,12 @@ class Dataset:
     declares_order: bool = False
     """Whether the order of `classes` is the source's own."""
     column_guesses: tuple[Guess, ...] = ()
+    texts: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The columns of free text whose words are features, as they were written."""
+    files: np.ndarray | None = None
+    """Each image's `path`, `checksum` and `aspect` (width over height), if they were read from files."""
+    pretrained: Float[np.ndarray, "rows 768"] | None = None
+    """The images' pretrained features, once a sweep has worked them out."""
 
     def __init__(
         self,
@@ -123,7 +129,7 @@ class Dataset:
     @property
     def features(self) -> tuple[str, ...]:
         """The source columns that are used. Images have the one feature "pixels"."""
-        return tuple(column.name for column in self.schema.columns) or ("pixels",)
+        return tuple(self.schema.places) or ("pixels",)
 
     @property
     def whole_groups(self) -> Int[np.ndarray, " rows"] | None:
@@ -168,7 +174,11 @@ class Dataset:
         elif subjects is not None and subjects in test.left_out:
             groups = joint_codes(self.left_out[subjects], test.left_out[subjects])
         x, y = np.concatenate([self.x, test.x]), np.concatenate([self.y, test.y])
-        return find_overlap(Rows(self.schema, x, y, np.arange(len(y)), groups), self.units, self.guesses_off)
+        both = Rows(self.schema, x, y, np.arange(len(y)), groups)
+        if self.pretrained is not None and test.pretrained is not None:
+            files = None if self.files is None or test.files is None else np.concatenate([self.files, test.files])
+            both = replace(both, pretrained=np.concatenate([self.pretrained, test.pretrained]), files=files)
+        return find_overlap(both, self.units, self.guesses_off)
 
     @property
     def guesses_off(self) -> tuple[str, ...]:
@@ -177,7 +187,8 @@ class Dataset:
     def as_rows(self) -> Rows:
         """What guesses look at. A date shows the order of the rows, and is nobody's id."""
         ids = {name: id_codes(own) for name, own in self.left_out.items() if own.categories.dtype.kind != "M"}
-        return Rows(self.schema, self.x, self.y, self.row_names, self.whole_groups, ids, self.timelines)
+        about_images = self.pretrained, self.files
+        return Rows(self.schema, self.x, self.y, self.row_names, self.whole_groups, ids, self.timelines, *about_images)
 
     @property
     def counted_rows(self) -> Int[np.ndarray, " rows"]:
@@ -188,7 +199,11 @@ class Dataset:
         """A shallow copy with some attributes changed. `groups` and `weights` are read as by the constructor."""
         if unknown := [name for name in attributes if name not in _ATTRIBUTES]:
             raise InputError(f"A Dataset has no attribute {unknown[0]!r}.{suggestion(unknown[0], _ATTRIBUTES)}")
+        if "x" in attributes:  # What stood for the old rows does not stand for these.
+            attributes = {"texts": {}, "files": None, "pretrained": None} | attributes
         changed = self._with(**attributes)
+        if changed.files is None and changed.schema.from_larger_files:
+            changed._set(schema=replace(changed.schema, from_larger_files=False))
         changed._set(no_guess=_guess_names(changed.no_guess))
         if "groups" in attributes:
             changed._set(recognised_group=attributes.get("recognised_group"))
@@ -217,17 +232,18 @@ class Dataset:
 
     def subset(self, rows: Any) -> Dataset:
         """Some of the rows (indices, a mask or a slice), with the same schema and classes and no test set."""
-        return self._with(
-            x=self.x[rows],
-            y=self.y[rows],
-            groups=None if self.groups is None else self.groups[rows],
-            weights=None if self.weights is None else self.weights[rows],
-            row_names=self.row_names[rows],
-            ids=None if self.ids is None else self.ids.iloc[rows],
-            left_out={name: codes[rows] for name, codes in self.left_out.items()},
-            timelines={name: moments[rows] for name, moments in self.timelines.items()},
-            test=None,
-        )
+        taken = {name: own[rows] for name in _BY_ROW if (own := getattr(self, name)) is not None}
+        for name in ("left_out", "timelines", "texts"):
+            taken[name] = {column: values[rows] for column, values in getattr(self, name).items()}
+        return self._with(**taken, ids=None if self.ids is None else self.ids.iloc[rows], test=None)
+
+    def as_seen_by(self, features: str) -> Dataset:
+        """With the rows of a model that takes the "pixels", the "pretrained" features, or "both" side by side."""
+        if features == "pixels":
+            return self
+        assert self.pretrained is not None
+        x = self.pretrained if features == "pretrained" else np.hstack([self.x, self.pretrained])
+        return self._with(x=x, schema=Schema(numbered_columns(x.shape[1])), test=None)
 
     def with_test(self, test: Dataset | tuple[Any, Any]) -> Dataset:
         """This data with a test set, which is re-coded to this schema and these classes."""
@@ -269,6 +285,9 @@ class Dataset:
             ids=rows.ids,
             left_out=rows.left_out,
             timelines={},
+            texts={},
+            files=rows.files,
+            pretrained=None,
             test=None,
         )
         notes = list(rows.notes)
@@ -290,20 +309,19 @@ class Dataset:
         x, left_out = self.x, dict(self.left_out)
         notes: list[Note] = []
         if self.schema != schema and self.schema.source_columns:
-            frame = as_frame(self.schema, self.x).set_axis(self.row_names)
+            frame = as_frame(self.schema, self.x).assign(**self.texts).set_axis(self.row_names)
             table = Table(frame, self.name, named=self.schema.named)
             x, _, notes = conform_table(schema, table)
             left_out |= read_ids(table, ids)
         elif self.schema != schema:
             x, notes = conform_array(schema, self.x.reshape(len(self), *self.schema.image_shape or [-1]), self.name)
         labels, groups = self.classes[self.y], None if self.groups is None else self.group_names[self.groups]
-        return Queries(x, labels, self.row_names, tuple(notes), groups, self.ids, left_out, self.weights).checked(
-            schema
-        )
+        rows = Queries(x, labels, self.row_names, tuple(notes), groups, self.ids, left_out, self.weights, self.files)
+        return rows.checked(schema)
 
     def _take(self, read: Labelled) -> None:
         x, row_names, features = np.column_stack(read.features.values), read.table.frame.index.to_numpy(), read.features
-        self._set(schema=read.schema, x=x, row_names=row_names, ids=read.ids)
+        self._set(schema=read.schema, x=x, row_names=row_names, ids=read.ids, texts=features.texts)
         self._set(classes=read.target.classes, y=read.target.y, declares_order=read.target.declares_order)
         self._set(left_out=features.left_out, timelines=features.timelines, column_guesses=tuple(features.guesses))
         self._set(notes=(*read.notes, *notes_on_training_rows(read.schema, x, row_names, read.table.row_word)))
@@ -327,6 +345,7 @@ class Dataset:
 
 
 _ATTRIBUTES = (*(own.name for own in fields(Dataset)), "notes")
+_BY_ROW = ("x", "y", "groups", "weights", "row_names", "files", "pretrained")
 
 
 def _defaults() -> dict[str, Any]:

@@ -22,6 +22,10 @@ BLANK = -2
 """The level of an indicator of blanks."""
 CODE = -3
 """The level of an indicator of a code among numbers, such as −9999."""
+RARE = -4
+"""The level of an indicator of the categories that were pooled, and of any new ones."""
+MANY_LEVELS, FEWEST_IN_A_LEVEL, MOST_LEVELS = 100, 2, 500
+"""In a column with many levels, only the commonest get an indicator of their own, and only if they recur."""
 FEWEST_BLANKS = 3
 """A numeric column with fewer gets no indicator: there would be nothing to learn from it."""
 
@@ -57,6 +61,13 @@ class Encoding:
     def marks_a_code(self) -> Bool[np.ndarray, " encoded"]:
         return np.array([level == CODE for level in self.levels], dtype=bool)
 
+    @cached_property
+    def unpooled(self) -> dict[int, np.ndarray]:
+        """For each column of `x` whose rare categories are pooled, the others."""
+        pairs = list(zip(self.sources, self.levels, strict=True))
+        pooled = [source for source, level in pairs if level == RARE]
+        return {source: np.array([level for own, level in pairs if own == source]) for source in pooled}
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"medians": [None if np.isnan(median) else median for median in self.medians]}
 
@@ -81,15 +92,20 @@ class _Entry(NamedTuple):
 
 
 def fit_encoding(
-    schema: Schema, x_train: Num[np.ndarray, "rows columns"], guarded: bool = False, bends: str | None = None
+    schema: Schema,
+    x_train: Num[np.ndarray, "rows columns"],
+    guarded: bool = False,
+    bends: str | None = None,
+    x_layout: Num[np.ndarray, "all_rows columns"] | None = None,
 ) -> Encoding:
     """Learn the medians and the categories of these rows, whatever their order.
 
     If `guarded`, extreme values are pulled in, and a numeric column gets indicators of its blanks and its codes.
     With `bends`, the numbers are then squashed ("robust"), or also given as "ramps". Those come last.
+    `x_layout` has other rows to say which indicators there are.
     """
     tails = tuple(find_tails(x_train, schema.numeric)) if guarded and has_measurements(schema) else ()
-    from_array = not schema.source_columns and all(column.levels is None for column in schema.columns)
+    from_array = not schema.source_columns and all(column.is_number for column in schema.columns)
     if from_array and not (tails or bends or _has_blanks(x_train)):
         # Arrays and images may not have blanks later either, so they are spared a median per pixel.
         return replace(unchanged(schema), medians=(0.0,) * schema.width)
@@ -98,10 +114,14 @@ def fit_encoding(
     tamed = pulled_in(np, tails, x_train) if tails else x_train
     entries, implied = [], []
     for source, column in enumerate(schema.columns or map(Column, unchanged(schema).names)):
-        values = x_train[:, source]
+        values, shown = x_train[:, source], (x_train if x_layout is None else x_layout)[:, source]
+        if column.word is not None:  # The reader saw every row, but the words to use are for these rows to say.
+            if np.count_nonzero(shown) >= FEWEST_IN_A_LEVEL or source == schema.places[column.name][0]:
+                entries.append(_Entry(f"{column.name} has {column.word!r}", source, 1))
+            continue
         if column.levels is not None:
-            levels = _levels_seen(values)
-            if len(levels) == 2 and BLANK not in levels:  # Of two levels, the first is just the absence of the second.
+            levels = _levels_seen(shown, pooled=len(column.levels) > MANY_LEVELS)
+            if len(levels) == 2 and min(levels) >= 0:  # Of two levels, the first is just the absence of the second.
                 implied.append((source, column.levels[levels.pop(0)]))
             entries += [_Entry(_name(column, level), source, level) for level in levels]
             continue
@@ -109,7 +129,7 @@ def fit_encoding(
         known = tamed[~(blank | np.isin(values, own_codes) if own_codes else blank), source].astype(np.float64)
         number = _Entry(column.name, source, None, float(np.median(known)) if known.size else 0.0, own_codes)
         entries += [_bent(number, bend) for bend in fit_bends(known, bends == "ramps")] if bends else [number]
-        if guarded and blank.sum() >= FEWEST_BLANKS:
+        if guarded and np.isnan(shown).sum() >= FEWEST_BLANKS:
             entries.append(_Entry(_name(column, BLANK), source, BLANK))
         entries += [_Entry(f"{column.name}={code:.10g}", source, CODE, codes=(code,)) for code in own_codes]
 
@@ -147,7 +167,7 @@ def encode(encoding: Encoding, x: Num[np.ndarray, "rows columns"]) -> Num[np.nda
 
 def encode_with(xp: Any, encoding: Encoding, x: Any) -> Any:
     """As `encode`, in the array library `xp`: NumPy, or `jax.numpy` for rows that are being traced."""
-    x, sources = _within_fences(xp, encoding.fences, x), np.array(encoding.sources)
+    x, sources = _pooled(xp, encoding, _within_fences(xp, encoding.fences, x)), np.array(encoding.sources)
     raw, medians = x[:, sources], np.array([encoding.medians], dtype=x.dtype)
     blank, levels = xp.isnan(raw), np.array([[level or 0 for level in encoding.levels]])
     indicated = xp.where(levels == BLANK, blank, raw == levels)
@@ -163,7 +183,19 @@ def encode_with(xp: Any, encoding: Encoding, x: Any) -> Any:
 
 def encoded_width(schema: Schema) -> int:
     """The most encoded columns that a split has, codes aside: a column per level, and one for blanks."""
-    return schema.width + sum(len(c.levels) if c.levels else c.reading.had_blanks for c in schema.columns)
+    return schema.width + sum(_extra_columns(column) for column in schema.columns)
+
+
+def _extra_columns(column: Column) -> int:
+    return min(len(column.levels), MOST_LEVELS + 1) if column.levels else column.reading.had_blanks
+
+
+def _pooled(xp: Any, encoding: Encoding, x: Any) -> Any:
+    """With `RARE` for each category that has no indicator of its own, in the columns that have one for those."""
+    for source, own in encoding.unpooled.items():
+        is_rare = ~(xp.isin(x[:, source], own) | xp.isnan(x[:, source]))
+        x = xp.where(is_rare[:, None] & (np.arange(x.shape[1]) == source)[None, :], RARE, x)
+    return x
 
 
 def _within_fences(xp: Any, bounds: tuple, x: Any) -> Any:
@@ -180,11 +212,16 @@ def _has_blanks(x: Num[np.ndarray, "rows columns"]) -> bool:
     return x.dtype.kind == "f" and bool(np.isnan(x.min(initial=0)))
 
 
-def _levels_seen(codes: Float[np.ndarray, " rows"]) -> list[int]:
-    blank = np.isnan(codes)
-    seen = np.flatnonzero(np.bincount(codes[codes >= 0].astype(np.intp))).tolist()
+def _levels_seen(codes: Float[np.ndarray, " rows"], pooled: bool) -> list[int]:
+    blank, counts = np.isnan(codes), np.bincount(codes[codes >= 0].astype(np.intp))
+    seen = np.flatnonzero(counts).tolist()
+    if pooled:  # Levels that tie for the last place all go, so that no name decides.
+        too_few = max(FEWEST_IN_A_LEVEL - 1, np.sort(counts)[:-MOST_LEVELS].max(initial=0))
+        seen = [*np.flatnonzero(counts > too_few).tolist(), RARE]
     return [*seen, BLANK] if blank.any() or not seen else seen
 
 
 def _name(column: Column, code: int) -> str:
-    return f"{column.name}={'(blank)' if code == BLANK or column.levels is None else column.levels[code]}"
+    if code in (BLANK, RARE) or column.levels is None:
+        return f"{column.name}=({'rare' if code == RARE else 'blank'})"
+    return f"{column.name}={column.levels[code]}"

@@ -31,6 +31,8 @@ class Queries:
     left_out: Mapping[str, pd.Categorical] = field(default_factory=dict)
     """As in a `Dataset`, for the columns that were asked for."""
     weights: np.ndarray | None = None
+    files: np.ndarray | None = None
+    """As in a `Dataset`."""
 
     def __len__(self) -> int:
         return len(self.x)

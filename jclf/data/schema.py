@@ -11,6 +11,8 @@ import numpy as np
 
 UNSEEN = -1
 """The code, in a categorical column of new rows, of a value that is not among the column's levels."""
+PRETRAINED_WIDTH = 768
+"""How many pretrained features an image has."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,12 @@ class Column:
     name: str
     levels: tuple[str, ...] | None = None
     reading: Reading = field(default=Reading(), compare=False, repr=False)
+    word: str | None = field(default=None, repr=False)
+    """If the source column is free text, it has a feature for each word: 1 where the text has that word, and else 0."""
+
+    @property
+    def is_number(self) -> bool:
+        return self.levels is None and self.word is None
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,8 @@ class Schema:
     """What separated the cells, if the source was a text file."""
     byte_valued: bool = False
     """Whether `x` is on the scale of bytes, 0 to 255, as image files are."""
+    from_larger_files: bool = False
+    """Whether the images were shrunk from files. Pretrained features are then taken from those."""
 
     @property
     def width(self) -> int:
@@ -65,7 +75,15 @@ class Schema:
     @property
     def numeric(self) -> list[int]:
         """The positions of the columns that hold numbers."""
-        return [index for index, column in enumerate(self.columns) if column.levels is None]
+        return [index for index, column in enumerate(self.columns) if column.is_number]
+
+    @cached_property
+    def places(self) -> dict[str, list[int]]:
+        """For each source column that is used, its positions in `x`. Only free text has more than one."""
+        places: dict[str, list[int]] = {}
+        for index, column in enumerate(self.columns):
+            places.setdefault(column.name, []).append(index)
+        return places
 
     @cached_property
     def ranges(self) -> np.ndarray:
@@ -83,6 +101,7 @@ class Schema:
                     column["name"],
                     None if column["levels"] is None else tuple(column["levels"]),
                     Reading(**column["reading"]),
+                    column["word"],
                 )
                 for column in saved["columns"]
             ),
@@ -93,4 +112,5 @@ class Schema:
             text_labels=tuple(saved["text_labels"]),
             separator=saved["separator"],
             byte_valued=saved["byte_valued"],
+            from_larger_files=saved["from_larger_files"],
         )

@@ -3,7 +3,7 @@
 import queue
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext
 from typing import NamedTuple
 
@@ -11,21 +11,20 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jclf.data.encoding import encode
 from jclf.engine import hosts
 from jclf.engine.bundles import evaluate
 from jclf.engine.plan import Plan
-from jclf.engine.progress import Progress
 from jclf.engine.records import Run, RunKey, environment, trainer
 from jclf.engine.schedule import FoldKey, Pending, Room, pending_jobs
 from jclf.engine.store import Store
 from jclf.errors import InputError
 from jclf.models.built_in import BuiltIn
-from jclf.models.committee import Committee
+from jclf.models.mixture import Mixture
 from jclf.training import devices
-from jclf.training.examples import Encoded, Examples, Labels
+from jclf.training.examples import Encoded, Examples, Labels, Probabilities
 from jclf.training.grouping import grouped
 from jclf.training.job import Context, Job, Outcome
+from jclf.training.progress import Progress
 from jclf.training.workers import in_parallel, stop_if_cancelled
 
 
@@ -48,19 +47,21 @@ def run_plan(plan: Plan, store: Store | None, progress: bool) -> dict[RunKey, Ru
                 done.update((run.key, run) for run in runs)
 
         _train_missing(plan, done, keep, progress)
+        mixtures = [each for each in plan.candidates if isinstance(each, Mixture) and each.is_settled]
         for split in range(len(plan.splits)):
-            keep(list(_committee_runs(plan, done, split)))
+            keep([mixed_run(plan, done, each, split) for each in mixtures if plan.key(each, 0, split) not in done])
     return done
 
 
-def _committee_runs(plan: Plan, done: dict[RunKey, Run], split: int) -> Iterator[Run]:
-    """A committee's run is made of its members'. They keep too little to give it a training error."""
-    for committee in plan.candidates:
-        if isinstance(committee, Committee) and (key := plan.key(committee, 0, split)) not in done:
-            parts = [done[plan.key(member, seed, split)] for member, seed in committee.parts]
-            history = committee.joint_history([run.history for run in parts])
-            shares = committee.joint_probabilities([run.probabilities for run in parts])
-            yield _record(key, Outcome(history, None, shares.argmax(axis=1), shares), parts[0].truth, plan, committee)
+def mixed_run(
+    plan: Plan, done: Mapping[RunKey, Run], mixture: Mixture, split: int, shares: Probabilities | None = None
+) -> Run:
+    """The run of a committee or a blend is made of its parts'. They keep too little to give it a training error."""
+    parts = [done[plan.key(member, seed, split)] for member, seed in mixture.parts]
+    history = mixture.joint_history([run.history for run in parts])
+    shares = mixture.joint_probabilities([run.probabilities for run in parts]) if shares is None else shares
+    outcome = Outcome(history, None, shares.argmax(axis=1), shares)
+    return _record(plan.key(mixture, 0, split), outcome, parts[0].truth, plan, mixture)
 
 
 def _train_missing(plan: Plan, done: dict[RunKey, Run], keep: Callable[[list[Run]], None], progress: bool) -> None:
@@ -154,9 +155,9 @@ class _Workers:
         with self.lock:
             if key not in self.folds:
                 split, data = self.plan.splits[key.split], self.plan.data
-                train = Examples(data, split.train, self.capacity, key.preparation)
+                train = Examples(data, split.train, self.capacity, key.form)
                 held_out = split.held_out_of(data)
-                self.folds[key] = Fold(train, encode(train.encoding, held_out.x), held_out.y.astype(np.int16))
+                self.folds[key] = Fold(train, train.encoded(held_out), held_out.y.astype(np.int16))
             return self.folds[key]
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +10,8 @@ import numpy as np
 
 from jclf.data.dataset import Dataset
 from jclf.data.wording import numbered
-from jclf.engine.records import Run, RunKey, split_key
-from jclf.engine.splits import Split
+from jclf.engine.records import Run, RunKey, digest, split_key
+from jclf.engine.splits import Split, make_splits
 from jclf.errors import InputError
 from jclf.models.built_in import BuiltIn
 from jclf.models.settings import is_plain
@@ -39,6 +39,8 @@ class Plan:
     """Those of the candidates that are only there to be compared with, and cannot win."""
     behaviours: Mapping[BuiltIn, str] = field(default_factory=dict)
     """Identities for candidates whose code cannot be traced: see `same_code`."""
+    choices: Mapping[BuiltIn, str] = field(default_factory=dict)
+    """For a blend whose weights were chosen on these splits, a digest of that choice, to tell its runs apart."""
 
     @cached_property
     def labels(self) -> dict[BuiltIn, str]:
@@ -53,15 +55,22 @@ class Plan:
         return trained
 
     @cached_property
-    def candidate_keys(self) -> dict[BuiltIn, str]:
-        """Kind, settings and the identity of any code, as JSON."""
-        identities = {
+    def identities(self) -> dict[BuiltIn, str]:
+        return {
             candidate: f"{UNKNOWN}{place}" if candidate.identity.startswith(UNKNOWN) else candidate.identity
             for place, candidate in enumerate(self.trained)
         } | dict(self.behaviours)
 
+    @cached_property
+    def candidate_keys(self) -> dict[BuiltIn, str]:
+        """Kind, settings and the identity of any code, as JSON."""
+        # A store knows its images by their small copies, but pretrained features see the files.
+        parts = [own for own in (self.data, self.data.test) if own is not None and own.files is not None]
+        images = digest(self.data.schema.from_larger_files, *(own.files["checksum"] for own in parts))  # type: ignore[index]
+
         def key(candidate: BuiltIn) -> str:
-            identity = "".join(identities[member] for member, _ in candidate.parts or [(candidate, 0)])
+            identity = "".join(self.identities[member] for member, _ in candidate.parts or [(candidate, 0)])
+            identity += self.choices.get(candidate, "") + images * (candidate.form.features != "pixels")
             return json.dumps(candidate.to_json() | ({"identity": identity} if identity else {}), sort_keys=True)
 
         return {candidate: key(candidate) for candidate in (*self.candidates, *self.trained)}
@@ -78,6 +87,18 @@ class Plan:
     @cached_property
     def split_keys(self) -> list[str]:
         return [split_key(split) for split in self.splits]
+
+    @property
+    def on_test(self) -> bool:
+        return self.splits[0].held_out is None
+
+    def on_other_splits(self, candidates: list[BuiltIn], cv: Any, data: Dataset) -> "Plan":
+        rivals = tuple(rival for rival in self.rivals if rival in candidates)
+        plan = replace(self, data=data, candidates=candidates, splits=make_splits(data, cv), paired=False)
+        plan = replace(plan, rivals=rivals, choices={})
+        plan.check_size()
+        plan.check_candidates()
+        return plan
 
     def seeds_on(self, split: int) -> list[int]:
         return [self.seeds[split]] if self.paired else self.seeds

@@ -10,7 +10,7 @@ from jclf.engine.records import RunKey
 from jclf.models.built_in import BuiltIn
 from jclf.models.trainable import Trainable
 from jclf.training import devices, programs
-from jclf.training.examples import Shape
+from jclf.training.examples import Form, Shape
 from jclf.training.grouping import grouped
 from jclf.training.workers import is_serial
 
@@ -36,7 +36,7 @@ class FoldKey(NamedTuple):
     """Jobs that agree on this share their encoded rows, which are kept until the last of them is done."""
 
     split: int
-    preparation: str
+    form: Form
     wave: int
     beside_devices: bool
 
@@ -53,7 +53,7 @@ class Pending(NamedTuple):
 
     @property
     def folds(self) -> list[FoldKey]:
-        return [FoldKey(split, self.bundle[0].preparation, self.wave, self.beside_devices) for split in self.splits]
+        return [FoldKey(split, self.bundle[0].form, self.wave, self.beside_devices) for split in self.splits]
 
     @property
     def effort(self) -> int:
@@ -72,7 +72,7 @@ class Pending(NamedTuple):
 def pending_jobs(plan: Plan, done: Container[RunKey], room: Room) -> Iterator[Pending]:
     """Bundles are formed from the whole grid, so a resumed sweep repeats an unbroken one bit for bit."""
     shape = Shape.of(plan.data)
-    kinds = grouped(plan.trained, lambda candidate: (type(candidate.as_given), candidate.preparation))
+    kinds = grouped(plan.trained, lambda candidate: (type(candidate.as_given), candidate.form))
     bundles = [bundle for kind in kinds for bundle in bundles_of(kind, shape)]
     bundles.sort(key=lambda bundle: not bundle[0].uses_seed)  # the slowest to compile go first
     seeded = sum(bundle[0].uses_seed for bundle in bundles)

@@ -23,12 +23,14 @@ from jclf.fast.search import Neighbours
 from jclf.fitted.summary import Summary, coefficients, summarise
 from jclf.models.built_in import BuiltIn
 from jclf.models.candidate import Candidate
-from jclf.models.committee import Committee
 from jclf.models.knn import KNN
 from jclf.models.logistic import Logistic
+from jclf.models.mixture import Mixture
 from jclf.models.own import as_built_in
 from jclf.models.settings import is_plain
 from jclf.models.trainable import Trainable
+from jclf.pretrained.features import pretrained_features, with_pretrained
+from jclf.pretrained.weights import WEIGHTS
 from jclf.readers.new_rows import read_queries
 from jclf.training.devices import host_mesh, local_mesh
 from jclf.training.examples import Encoded, Examples, Labels, Probabilities, Shape
@@ -82,6 +84,10 @@ class Model:
         return as_built_in(self.candidate)
 
     @property
+    def uses_pretrained(self) -> bool:
+        return self._built_in.form.features != "pixels"
+
+    @property
     def status(self) -> str:
         return self.history.status
 
@@ -106,13 +112,16 @@ class Model:
         return self._built_in.predict(self.params, x)
 
     def encoded(self, source: Any) -> Encoded:
-        """The rows with blanks imputed and categories encoded."""
+        """The rows with blanks imputed and categories encoded, or an image's pretrained features."""
         queries = source if isinstance(source, Queries) else read_queries(self.schema, source)
         if queries is not source:  # Whoever read the rows themselves has the notes on them.
             for note in queries.notes:
                 if note.kind != "resized":
                     warnings.warn(note, RuntimeWarning, stacklevel=2)
-        return encode(self.encoding, queries.x)
+        if not self.uses_pretrained:
+            return encode(self.encoding, queries.x)
+        features = pretrained_features(self.schema, queries, progress=True)
+        return np.hstack([queries.x, features]) if self._built_in.form.features == "both" else features
 
     def neighbours(self, source: Any) -> Neighbours:
         """KNN: the distances, in scaled units, and positions in the training data of each row's neighbours."""
@@ -134,6 +143,8 @@ class Model:
 
         `x` holds unscaled numbers laid out as in `Dataset.x`, or images. One row may come without its row axis.
         """
+        if self.uses_pretrained:
+            raise InputError(f"{self.candidate} cannot be differentiated: it takes pretrained features, not pixels.")
         x, width = jnp.asarray(x, float), self.schema.width
         if x.shape in ((width,), self.schema.image_shape):
             return self.apply(x.reshape(1, width))[0]
@@ -171,6 +182,7 @@ class Model:
             "schema": self.schema.to_json(),
             "encoding": self.encoding.to_json(),
             "decision": self.decision,
+            "weights": WEIGHTS if self.uses_pretrained else None,
             "params": list(self.params),
         }
         arrays = {f"params.{name}": np.asarray(value) for name, value in self.params.items()}
@@ -180,7 +192,7 @@ class Model:
     def parts_with_code(self) -> dict[str, tuple[Any, Params]]:
         """The networks in it that need a user's code to predict, by the name of their probe in a file."""
         parts = {"probe": (self._built_in, self.params)}
-        if isinstance(self.candidate, Committee):
+        if isinstance(self.candidate, Mixture):
             members = enumerate(self.candidate.trained_parts(self.params))
             parts = {f"probe{index}": (member, own) for index, (member, own, _) in members}
         return {
@@ -204,12 +216,15 @@ def fit(data: Dataset, candidate: Any, *, seed: int = 0) -> Model:
     require_dataset(data)
     if not isinstance(candidate := as_built_in(candidate), BuiltIn):
         raise InputError(f"fit takes one model such as jclf.Logistic(), not {candidate!r}.")
+    if isinstance(candidate, Mixture) and not candidate.is_settled:
+        raise InputError("A blend's weights are chosen on held-out rows. Sweep it and refit, or give it weights.")
+    data = data if candidate.form.features == "pixels" else with_pretrained(data.subset(slice(None)), progress=True)
     return fit_rows(data, np.arange(len(data)), candidate.identified(Shape.of(data)), seed)
 
 
 def fit_rows(data: Dataset, rows: Int[np.ndarray, " rows"], candidate: BuiltIn, seed: int) -> Model:
     """The candidate must have been `identified`, with its code as that is now."""
-    train = Examples(data, rows, preparation=candidate.preparation)
+    train = Examples(data, rows, form=candidate.form)
     candidate.check(train.shape, len(train))
     mesh = host_mesh() if candidate.trains_on_host(train.shape) else local_mesh(0, 1)
     params, history = candidate.fit(train, jax.random.key(seed), Context(mesh))

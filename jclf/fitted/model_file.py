@@ -14,32 +14,35 @@ from jclf.data.schema import Schema
 from jclf.errors import InputError
 from jclf.fitted.model import FORMAT, Decision, Model
 from jclf.fitted.upgrade import upgraded_model
-from jclf.models import annealed, mlp, network, perceptron  # noqa: F401 - so that their kinds are known
+from jclf.models import annealed, blend, committee, convolutional, mlp, network, perceptron  # noqa: F401 - so that their kinds are known
 from jclf.models.candidate import Candidate, kinds
-from jclf.models.committee import Committee
 from jclf.models.settings import Unsaved
+from jclf.pretrained.weights import WEIGHTS
 from jclf.readers.files import read_npz
 from jclf.training.history import History
 from jclf.training.memo import Params
 
 MODEL_FILE = "model.npz"
+MIXTURES = ("Committee", "Blend")
 
 
 def load_model(path: str | os.PathLike[str], **code: Any) -> Model:
     """Open a file from `Model.save`, or the output folder of `jclf sweep`.
 
     A file holds no code. Pass a `Network` its `module=` again, and an `MLP` your own `activation=`. For a
-    committee whose members differ in that, pass a list.
+    committee or blend whose members differ in that, pass a list.
     """
     file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise InputError(f"There is no saved model at {file}. Make one with `jclf sweep DATA --out FOLDER`.")
     arrays = dict(read_npz(file))
+    given = {name: list(own) if isinstance(own, list) else own for name, own in code.items() if own is not None}
     try:
-        model = _restore(arrays, file, {name: value for name, value in code.items() if value is not None})
+        model = _restore(arrays, file, given)
         # One prediction proves that the arrays fit the settings and each other.
-        check_cells(1, model.schema.width, str(file))
-        if model.answers(encode(model.encoding, np.zeros((1, model.schema.width))))[1].shape != (1, len(model.classes)):
+        width = len(model.encoding.sources) if model.uses_pretrained else model.schema.width
+        check_cells(1, width, str(file))
+        if model.answers(encode(model.encoding, np.zeros((1, width))))[1].shape != (1, len(model.classes)):
             raise ValueError("its classes do not match its arrays")
     except InputError:
         raise
@@ -54,9 +57,9 @@ def _restore(arrays: dict[str, np.ndarray], file: Path, code: dict[str, Any]) ->
         raise InputError(f"{file} has format {about['format']}, and this jclf reads up to {FORMAT}. Upgrade jclf.")
     params = {name: arrays[f"params.{name}"] for name in about["params"]}
     about, params, code = upgraded_model(about, params, code)
-    parts = (
-        about["candidate"]["settings"]["members"] if about["candidate"]["kind"] == "Committee" else [about["candidate"]]
-    )
+    if about["weights"] not in (None, WEIGHTS):
+        raise InputError(f"{file} needs the pretrained weights {about['weights']}, and this jclf has {WEIGHTS}.")
+    parts = _single_models(about["candidate"])
     saved_code = {name: value["code"] for part in parts for name, value in part["settings"].items() if _is_code(value)}
     if unknown := code.keys() - saved_code.keys():
         takes = ", ".join(f"{name}=" for name in saved_code) or "no code"
@@ -81,18 +84,22 @@ def _restore(arrays: dict[str, np.ndarray], file: Path, code: dict[str, Any]) ->
     return model
 
 
+def _single_models(saved: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    if saved["kind"] not in MIXTURES:
+        return [saved]
+    return [single for member in saved["settings"]["members"] for single in _single_models(member)]
+
+
 def saved_candidate(saved: Mapping[str, Any], code: Mapping[str, Any], source: str) -> Candidate:
-    """From its JSON. Any code that is not given is `Unsaved`."""
+    """From its JSON. Any code that is not given is `Unsaved`. Lists of code are used up, an item for each member."""
     settings = saved["settings"]
-    if saved["kind"] == "Committee":
-        lists, members = {name: list(value) for name, value in code.items() if isinstance(value, list)}, []
-        for member in settings["members"]:
-            own = {name: rest.pop(0) for name, rest in lists.items() if rest and _is_code(member["settings"].get(name))}
-            members.append(saved_candidate(member, {**code, **own}, source))
-        return Committee(members, settings["size"])
+    if saved["kind"] in MIXTURES:
+        members = [saved_candidate(member, code, source) for member in settings["members"]]
+        return kinds()[saved["kind"]](**settings | {"members": members})
     if saved["kind"] not in kinds():
         raise InputError(f"{source} holds a model of kind {saved['kind']!r}. Import that class before loading it.")
     given = {name: code.get(name, Unsaved(value["code"])) for name, value in settings.items() if _is_code(value)}
+    given = {name: value.pop(0) if isinstance(value, list) and value else value for name, value in given.items()}
     return kinds()[saved["kind"]](**settings | given)
 
 

@@ -25,7 +25,9 @@ def upgraded_model(about: Json, params: Arrays, code: dict[str, Any]) -> tuple[J
         schema = {"text_labels": [], "separator": None} | schema | {"columns": columns}
         if not _has_digest(code.get("activation"), candidate["settings"].get("activation")):
             code = {name: value for name, value in code.items() if name != "activation"}
-    about = {"decision": None, "logged": [], "precision": None} | about
+    columns = [{"word": None} | column for column in schema["columns"]]
+    schema = {"from_larger_files": False} | schema | {"columns": columns}
+    about = {"weights": None, "decision": None, "logged": [], "precision": None} | about
     changes = {"candidate": upgraded_candidate(candidate), "schema": schema, "encoding": _encoding(about["encoding"])}
     return about | changes, _params(params, len(about["classes"])), code
 

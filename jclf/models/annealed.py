@@ -50,7 +50,7 @@ class AnnealedMLP(Trainable):
 
     def recipe(self, shape: Shape) -> Recipe:
         return Recipe(
-            module=self.module_for(shape.classes, shape.numbers),
+            module=self.module_for(shape.classes, shape.as_seen_by(self.features).numbers),
             loss=SmoothedCrossEntropy(self.smoothing),
             optimizer=annealed_adam,
             settings={"learning_rate": self.learning_rate, "weight_decay": self.weight_decay},
@@ -75,14 +75,15 @@ class AnnealedMLP(Trainable):
         return replace(self, epochs=self.epochs or 15 * max(1, round(steps / steps_in_epoch / 15)))
 
     def complexity(self, shape: Shape) -> float:
-        embedded = shape.numbers * self.periodic
+        embedded = shape.as_seen_by(self.features).numbers * self.periodic
         inputs = self.inputs(shape) + embedded * Periodic.outputs
         layers = sum((ins + 1) * units for ins, units in pairwise((inputs, *widths_of(self.hidden), shape.classes)))
         return layers + inputs + embedded * Periodic.waves * (2 + Periodic.outputs)
 
     @property
     def brief(self) -> str:
-        return f"Annealed({'x'.join(map(str, widths_of(self.hidden)))}, cycles={self.cycles})"
+        widths, features = "x".join(map(str, widths_of(self.hidden))), ", pretrained" * (self.features != "pixels")
+        return f"Annealed({widths}, cycles={self.cycles}{features})"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from jclf.errors import InputError
 from jclf.models.candidate import Candidate
 from jclf.models.settings import as_json, changed_fields, fields_of, require_choice
-from jclf.training.examples import Encoded, Labels, Probabilities, Shape
+from jclf.training.examples import Encoded, Form, Labels, Probabilities, Shape
 from jclf.training.identity import UNKNOWN
 from jclf.training.scaling import SCALES
 
@@ -26,10 +26,12 @@ class BuiltIn(Candidate):
     Attributes:
         scale: "auto", "standard", "minmax", "robust", "ramps" or "none"; see `scaling.fit_scaling`.
         class_weight: "balanced", or a weight for some of the labels.
+        features: For images, "pixels", or "pretrained" for what a pretrained network sees in them.
     """
 
     scale: str = "auto"
     class_weight: Any = None
+    features: str = "pixels"
 
     identity: ClassVar[str] = ""
     """Once `identified`, that of any code in it. jclf's own code is covered by each record's `trainer`."""
@@ -43,6 +45,7 @@ class BuiltIn(Candidate):
             if isinstance(value, np.generic):
                 object.__setattr__(self, name, value.item())
         require_choice(self, "scale", SCALES)
+        require_choice(self, "features", ("pixels", "pretrained"))
         if isinstance(self.class_weight, Mapping | list | tuple):
             pairs = [(np.asarray(label).item(), weight) for label, weight in dict(self.class_weight).items()]
             if not all(isinstance(weight, numbers.Real) and 0 < float(weight) < math.inf for _, weight in pairs):
@@ -79,9 +82,13 @@ class BuiltIn(Candidate):
         """
         return {"auto": "guarded", "robust": "robust", "ramps": "ramps"}.get(self.scale, "plain")
 
+    @property
+    def form(self) -> Form:
+        return Form(self.preparation, self.features)
+
     def inputs(self, shape: Shape) -> int:
         """The most columns that its prepared rows have."""
-        return shape.inputs(self.preparation)
+        return shape.as_seen_by(self.features).inputs(self.preparation)
 
     def trains_on_host(self, shape: Shape) -> bool:
         """Whether it leaves an accelerator free for other jobs."""
@@ -89,7 +96,7 @@ class BuiltIn(Candidate):
 
     @property
     def parts(self) -> list[tuple["BuiltIn", int]]:
-        """For a committee, the candidates and seeds whose probabilities it averages."""
+        """For a committee or a blend, the candidates and seeds whose probabilities it averages."""
         return []
 
     # After training
@@ -122,7 +129,7 @@ class BuiltIn(Candidate):
     def settings(self) -> dict[str, Any]:
         """Those that get a column in the table of runs: its own, before those that all models have."""
         own = fields_of(self)
-        common = {name: own.pop(name) for name in ("scale", "class_weight")}
+        common = {name: own.pop(name) for name in ("scale", "class_weight", "features")}
         return own | common
 
     def with_settings(self, **changes: Any) -> Self:
@@ -137,8 +144,13 @@ class BuiltIn(Candidate):
         return f"{self.kind}({', '.join(changed_fields(self, always=self.always_shown))})"
 
     @property
+    def on_features(self) -> str:
+        """For the end of a description."""
+        return " on pretrained features" * (self.features == "pretrained")
+
+    @property
     def brief(self) -> str:
-        """Its label within that of a committee."""
+        """Its label within that of a committee or a blend."""
         return repr(self)
 
     def in_words(self, shape: Shape) -> str:

@@ -6,8 +6,9 @@ from typing import ClassVar, Self
 
 import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Int, PRNGKeyArray
 
+from jclf.data.encoding import Encoding
 from jclf.errors import InputError
 from jclf.fast.search import TREE_FEATURES, Index, Neighbours, search
 from jclf.fast.votes import rows_taken, sorted_order, tally, voters_of
@@ -63,11 +64,8 @@ class KNN(BuiltIn, Bundled):
         return self.inputs(shape) <= TREE_FEATURES
 
     def in_words(self, shape: Shape) -> str:
-        return (
-            "the class of the nearest training row"
-            if self.k == 1
-            else f"a vote among the {self.k} nearest training rows"
-        )
+        vote = f"a vote among the {self.k} nearest training rows"
+        return ("the class of the nearest training row" if self.k == 1 else vote) + self.on_features
 
     def check(self, shape: Shape, train_rows: int) -> None:
         if self.k > train_rows:
@@ -76,12 +74,14 @@ class KNN(BuiltIn, Bundled):
     def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
         """Sort the rows and merge identical ones. From here on, their first order has left no trace."""
         self.check(train.shape, len(train))
-        order, fresh = sorted_order(train.x)
-        x, point = train.x.take(order, axis=0), np.cumsum(fresh) - 1
+        summing = _summing(train.encoding) if (self.metric, self.scale) == ("manhattan", "ramps") else None
+        x = train.x if summing is None else _summed(train.x, summing)
+        order, fresh = sorted_order(x)
+        x, point = x.take(order, axis=0), np.cumsum(fresh) - 1
         sizes, classes = np.bincount(point), train.shape.classes
         votes = train.weights(self.class_weight)[order]
         ballots = np.bincount(point * classes + train.y[order], votes, len(sizes) * classes).reshape(-1, classes)
-        scaling = fit_scaling(self.scale, train, x, np.ones(len(x)))
+        scaling = fit_scaling(self.scale, train, x if summing is None else train.x, np.ones(len(x)))
         params = {
             "points": x if fresh.all() else x[fresh],
             "sizes": sizes,
@@ -89,6 +89,8 @@ class KNN(BuiltIn, Bundled):
             "rows": train.rows[order],
             "stretch": scaling.stretch,
         }
+        if summing is not None:  # A number that varies leads its ramps, which are never stretched.
+            params |= {"summing": summing, "stretch": scaling.stretch[: x.shape[1]]}
         if self.metric == "cosine":
             params["centre"] = scaling.centre
         return Fit(Params(params))
@@ -128,6 +130,7 @@ class KNN(BuiltIn, Bundled):
     def _search(self, params: Params, x: Encoded, context: Context) -> Neighbours:
         index = params.memo.get(self.metric, lambda: self._index(params))
         k = min(self.k, len(params["points"]))
+        x = _summed(x, params["summing"]) if "summing" in params else x
         if self.metric != "cosine":
             return search(index, x, k, *context)
         # Between vectors of length 1, 1 − cos is half the squared distance.
@@ -140,6 +143,25 @@ class KNN(BuiltIn, Bundled):
             points = _directions(Scaling.of(params).apply(points, np.float64), 0)
             stretch = np.ones(points.shape[1])
         return Index(points, stretch, POWERS[self.metric])
+
+
+def _summing(encoding: Encoding) -> Int[np.ndarray, " encoded"]:
+    """The column to add each encoded column to: its own or, for a ramp, that of its number.
+
+    They all rise together, so Manhattan distances stay as they were, in a ninth of the columns.
+    """
+    kinds = [bend.kind for bend in encoding.bends]
+    numbers = {encoding.sources[column]: column for column, kind in enumerate(kinds) if kind == "squash"}
+    return np.array(
+        [numbers[encoding.sources[column]] if kind == "ramp" else column for column, kind in enumerate(kinds)]
+    )
+
+
+def _summed(x: Encoded, summing: Int[np.ndarray, " encoded"]) -> Encoded:
+    total = np.array(x[:, : summing.max() + 1])
+    for column in range(total.shape[1], x.shape[1]):
+        total[:, summing[column]] += x[:, column]
+    return total
 
 
 def _directions(rows: np.ndarray, spare: int) -> np.ndarray:

@@ -26,7 +26,7 @@ from jclf.models.settings import (
 )
 from jclf.models.trainable import Trainable, check_training_settings, loss_function
 from jclf.training.batches import Batching
-from jclf.training.examples import Shape
+from jclf.training.examples import Form, Shape
 from jclf.training.modes import SWITCHES
 from jclf.training.optimizers import is_optimizer
 from jclf.training.recipe import Recipe, kernels
@@ -95,6 +95,7 @@ class Network(Trainable):
 
     def recipe(self, shape: Shape) -> Recipe:
         validation_fraction = self.validation_fraction if self.early_stopping else None
+        image = shape.as_seen_by(self.features).image
         return Recipe(
             module=self.module,
             start=self.start,
@@ -106,8 +107,13 @@ class Network(Trainable):
             evaluate_with=self.evaluate_with,
             batching=Batching(self.batch_size, self.scale, self.class_weight, validation_fraction),
             stopping=Stopping.after(self.epochs, self.patience, self.tolerance),
-            row_shape=(*shape.image, 1)[:3] if shape.image else (-1,),  # Even grey images get an axis of channels.
+            row_shape=(*image, 1)[:3] if image else (-1,),  # Even grey images get an axis of channels.
         )
+
+    @property
+    def form(self) -> Form:
+        """Given weights are for particular columns."""
+        return super().form._replace(same_columns=self.start is not None)
 
     def module_for(self, classes: int, numbers: int) -> nn.Module:
         return self.module

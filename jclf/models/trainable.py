@@ -195,7 +195,7 @@ class Trainable(BuiltIn, Bundled):
         return Recipe(module=module, loss=loss_function(self.settings.get("loss")), row_shape=row_shape), variables
 
     def in_words(self, shape: Shape) -> str:
-        return f"a neural network with {self.complexity(shape):,} weights"
+        return f"a neural network{self.on_features} with {self.complexity(shape):,} weights"
 
 
 def loss_function(loss: Any) -> losses.Loss:

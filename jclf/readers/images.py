@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import warnings
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Real
@@ -16,13 +17,13 @@ from jaxtyping import Real
 from jclf.data import limits
 from jclf.data.wording import Note, counted, listing
 from jclf.errors import InputError
-from jclf.readers.files import reading
+from jclf.readers.files import read_bytes, reading
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 MAX_SIDE = 64
-"""Larger images are shrunk until their longer side is this. Small classifiers gain nothing from more."""
+"""Larger images are shrunk until their longer side is this. Models of pixels gain nothing from more."""
 SUFFIXES = {".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm", ".pnm", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
 UNREAD = (".heic", ".heif")
 _GREY_MODES = {"1", "L", "LA", "F", "I", "I;16", "I;16B", "I;16L"}
@@ -76,24 +77,31 @@ def refuse_unread(paths: list[Path]) -> None:
         raise InputError(f"{unread[0]}: HEIC images are not read. Convert them to JPEG or PNG.")
 
 
-def read_images(
-    paths: list[Path], source: str, shape: tuple[int, ...] | None = None
-) -> tuple[Real[np.ndarray, "rows *shape"], list[Note]]:
+class Images(NamedTuple):
+    pixels: Real[np.ndarray, "rows *shape"]
+    notes: list[Note]
+    files: np.ndarray
+    """As in a `Dataset`."""
+    were_shrunk: bool
+    """Whether the files hold more than `pixels` do."""
+
+
+def read_images(paths: list[Path], source: str, shape: tuple[int, ...] | None = None) -> Images:
     """Read images at `shape`. By default that is their commonest size, and in colour if any of them is."""
-    sizes: Counter[tuple[int, int]] = Counter()
-    any_colour = False
+    each_size, any_colour = [], False
     for path in paths:
-        with _opened(path) as image:
+        with opened(path) as image:
             # PNG keeps its EXIF behind the pixels, and getexif would decode them all just to look.
             turned = "exif" in image.info and image.getexif().get(_EXIF_ORIENTATION) in _QUARTER_TURNS
-            sizes[image.size if turned else image.size[::-1]] += 1
+            each_size.append(image.size if turned else image.size[::-1])
             any_colour |= image.mode not in _GREY_MODES
+    sizes = Counter(each_size)
     wanted = shape or (*shrunk(max(sizes, key=lambda size: (sizes[size], size))), *[3] * any_colour)
     limits.check_cells(len(paths), int(np.prod(wanted)), source, "Use fewer images, or smaller or grey ones.")
 
     pixels: np.ndarray = np.zeros((len(paths), *wanted), dtype=np.uint8)
     for row, path in enumerate(paths):
-        with _opened(path) as image:
+        with opened(path) as image:
             values = to_pixels(image, wanted)
         if pixels.dtype == np.uint8 and values.dtype != np.uint8 and np.any(values % 1):
             pixels = pixels.astype(np.float32)  # 12-bit data in 16-bit files would keep only 16 shades as bytes.
@@ -102,7 +110,10 @@ def read_images(
         pixels = pixels[..., 0].copy()  # Grey pictures, saved as colour.
     resized = len(paths) - sizes[wanted[0], wanted[1]]
     note = f"Resized {counted(resized, 'image')} to {wanted[1]} pixels wide by {wanted[0]} high."
-    return pixels, [Note("resized", note)] if resized else []
+    records = [(p.absolute(), w / h, zlib.crc32(read_bytes(p))) for p, (h, w) in zip(paths, each_size, strict=True)]
+    files = np.array(records, [("path", object), ("aspect", float), ("checksum", np.uint32)])
+    were_shrunk = any(height > wanted[0] or width > wanted[1] for height, width in sizes)
+    return Images(pixels, [Note("resized", note)] if resized else [], files, were_shrunk)
 
 
 def shrunk(size: tuple[int, int]) -> tuple[int, int]:
@@ -131,7 +142,7 @@ def to_pixels(image: Image, shape: tuple[int, ...]) -> Real[np.ndarray, "*shape"
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image]:
+def opened(path: Path) -> Iterator[Image]:
     from PIL import Image
 
     with reading(path, "an image"), warnings.catch_warnings():

@@ -157,11 +157,13 @@ def _read_listed_images(table: Table, column: str, home: Path, target: Any, grou
     positions = replace(table, frame=table.frame.assign(**{column: np.arange(len(table.frame))}))
     rows = Dataset.from_table(positions, name, groups, Overrides(drop=[n for n in others if n != name], keep=[column]))
     listed = table.take(rows.x[:, 0].astype(int))
-    pixels, notes = read_images(listed_paths(listed, column, home), table.source)
+    pixels, notes, paths, were_shrunk = read_images(listed_paths(listed, column, home), table.source)
     note = f"Read the images that {column!r} names, labelled by {name!r}. To read a plain table, --drop that column."
+    schema = Schema(image_shape=pixels.shape[1:], target=name, text_labels=rows.schema.text_labels, byte_valued=True)
     return rows.replace(
         x=pixels.reshape(len(pixels), -1),
-        schema=Schema(image_shape=pixels.shape[1:], target=name, text_labels=rows.schema.text_labels, byte_valued=True),
+        schema=replace(schema, from_larger_files=were_shrunk),
+        files=paths,
         row_names=listed.frame[column].to_numpy(),
         notes=(*rows.notes, Note("images", note), *notes),
     )
@@ -180,15 +182,15 @@ def _read_folder(folder: Path, subjects: bool) -> Dataset:
 
     labelled = np.flatnonzero(~pd.isna(files.labels))
     check_labels(*code_values(files.labels[labelled], "the class", str(folder)), str(folder))
-    pixels, notes = read_images([files.paths[row] for row in labelled], str(folder))
+    pixels, notes, paths, were_shrunk = read_images([files.paths[row] for row in labelled], str(folder))
     if loose := len(files.paths) - len(labelled):
         notes.append(Note("images", f"Left out {counted(loose, 'image')} not in any class's subfolder."))
     visible = (path.name for path in sorted(folder.iterdir()) if path.is_dir() and path.name[0] not in "._")
     if empty := [name for name in visible if name.lower() not in subfolders]:
         notes.append(Note("images", f"Found no images in {listing(empty)}."))
     data = Dataset(pixels, files.labels[labelled], name=str(folder))
-    schema = replace(data.schema, byte_valued=True)
-    data = data.replace(schema=schema, row_names=files.names[labelled], notes=(*files.notes, *notes))
+    schema = replace(data.schema, byte_valued=True, from_larger_files=were_shrunk)
+    data = data.replace(schema=schema, files=paths, row_names=files.names[labelled], notes=(*files.notes, *notes))
     return (
         _with_subfolders_as_groups(data, files.subjects[labelled]) if subjects and files.subjects is not None else data
     )

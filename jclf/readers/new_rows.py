@@ -52,7 +52,7 @@ def _read(schema: Schema, source: Any, options: TableOptions, groups: str | None
     if isinstance(source, Mapping):  # One row, or a column for each name.
         source = pd.DataFrame({name: pd.Series(values) for name, values in source.items()})
     if isinstance(source, pd.Series):  # One row of a DataFrame, or its only feature.
-        source = source.to_frame() if schema.width == 1 else source.to_frame().T.infer_objects()
+        source = source.to_frame() if len(schema.places) == 1 else source.to_frame().T.infer_objects()
     if isinstance(source, pd.DataFrame):
         return _from_table(schema, source, options, groups, ids)
     if not isinstance(source, str | PathLike):
@@ -73,7 +73,7 @@ def _read(schema: Schema, source: Any, options: TableOptions, groups: str | None
 def _from_table(
     schema: Schema, source: Path | pd.DataFrame, options: TableOptions, groups: str | None, ids: Collection[str]
 ) -> Queries:
-    expected = [*(column.name for column in schema.columns), *filter(None, [schema.target])]
+    expected = [*schema.places, *filter(None, [schema.target])]
     table = read_table(source, options, expected if schema.named else [], new_rows=True)
     if options.header is None and table.named and isinstance(source, Path):
         # A few rows of words are too few to show that they have no header, but known categories do show it.
@@ -92,22 +92,21 @@ def _from_table(
         row_names, target = table.frame[files].to_numpy(), schema.target and match_name(schema.target, table.names)
         paths = listed_paths(table, files, home)
         images = _from_images(schema, ImageFiles(paths, row_names, np.full(len(paths), None), []), Path(table.source))
-        x, notes = images.x, list(images.notes)
+        x, notes, image_files = images.x, list(images.notes), images.files
     else:
+        image_files = None
         x, target, notes = conform_table(schema, table)
     labels = None if target is None else read_labels(table, target, exact=True, literal=schema.text_labels)[0]
     column = groups and match_name(groups, table.names)
     subjects = read_groups(table, column) if column else None
     weights = table.frame[table.weights].to_numpy() if table.weights else None
-    all_notes = (*table.notes, *notes)
-    return Queries(
-        x, labels, row_names, all_notes, subjects, _ids(schema, table, target), read_ids(table, ids), weights
-    )
+    all_notes, own_ids = (*table.notes, *notes), _ids(schema, table, target)
+    return Queries(x, labels, row_names, all_notes, subjects, own_ids, read_ids(table, ids), weights, image_files)
 
 
 def _ids(schema: Schema, table: Table, target: str | None) -> pd.DataFrame:
     """The columns that training had and did not use, and any others that are named like an id."""
-    features = [column.name for column in schema.columns]
+    features = list(schema.places)
     used = {*features, schema.target}
     unused = [name for name in schema.source_columns if name not in used]
     if not (table.named and schema.named):  # Then columns went by position.
@@ -137,6 +136,7 @@ def _from_images(schema: Schema, files: ImageFiles, source: Path) -> Queries:
             f"{source}: image files have values 0..255, and the training images were on a scale of their "
             f"own. Give an array of shape (rows, *{schema.image_shape}) on that scale, as x in an .npz file."
         )
-    pixels, notes = read_images(files.paths, str(source), schema.image_shape)
+    pixels, notes, paths, _ = read_images(files.paths, str(source), schema.image_shape)
     labels = None if pd.isna(files.labels).all() else files.labels
-    return Queries(pixels.reshape(len(pixels), -1), labels, files.names, (*files.notes, *notes), files.subjects)
+    x = pixels.reshape(len(pixels), -1)
+    return Queries(x, labels, files.names, (*files.notes, *notes), files.subjects, files=paths)

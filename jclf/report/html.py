@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -18,7 +19,6 @@ from matplotlib.figure import Figure
 
 from jclf.data.archive import write_atomically
 from jclf.data.dataset import Dataset
-from jclf.data.schema import Column
 from jclf.engine.records import environment
 from jclf.errors import InputError
 from jclf.models.trainable import Trainable
@@ -26,7 +26,7 @@ from jclf.report.curves import plot_error_curves, plot_learning_curve, plot_loss
 from jclf.report.diagnostics import plot_calibration, plot_importance, plot_precision_recall, plot_roc
 from jclf.report.grids import plot_confusion
 from jclf.report.paragraph import methods
-from jclf.report.tables import TIE_RULE, in_plain_words, network_errors, odds_ratios, ranking
+from jclf.report.tables import TIE_RULE, in_plain_words, kept_by_lasso, network_errors, odds_ratios, ranking
 from jclf.report.text import cells
 from jclf.selection.metrics import NAMES
 from jclf.selection.results import Results
@@ -57,7 +57,7 @@ def to_html(results: Results, command: str | None = None) -> str:
     confusion = final.confusion(best.candidate)
     pairs = confusion.stack().rename("rows").to_frame().query("rows > 0")
     pairs = pairs[[true != predicted for true, predicted in pairs.index]].nlargest(20, "rows")
-    odds = odds_ratios(results)
+    odds, lasso = odds_ratios(results), kept_by_lasso(results)
     template = files("jclf.report").joinpath("report.html.jinja").read_text("utf-8")
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(template)
     return page.render(
@@ -77,6 +77,7 @@ def to_html(results: Results, command: str | None = None) -> str:
         winner_figures=_embedded(_winner_figures(results)),
         point=None if results.recall is None else results.operating_point(),
         odds=odds and (cells(odds[0]), odds[1]),
+        lasso=lasso and (lasso[0], cells(lasso[1])),
         methods=methods(results),
         metric=NAMES[best.metric],
         guess=final.baseline(best.metric),
@@ -111,7 +112,7 @@ def _winner_figures(results: Results) -> Iterator[Chart]:
     yield Chart("roc", "ROC curve", partial(plot_roc, results))
     yield Chart("precision-recall", "Precision against recall", partial(plot_precision_recall, results))
     yield Chart("calibration", "Can its probabilities be believed?", partial(plot_calibration, results))
-    if not results.data.schema.image_shape and 1 < results.data.schema.width <= MOST_SHUFFLED_COLUMNS:
+    if not results.data.schema.image_shape and 1 < len(results.data.features) <= MOST_SHUFFLED_COLUMNS:
         yield Chart(
             "importance", "Which columns matter, on held-out rows", partial(plot_importance, results.importance())
         )
@@ -161,11 +162,15 @@ def _mistakes(predictions: pd.DataFrame, data: Dataset) -> list[dict[str, Any]]:
     for mistake in mistakes:
         row = data.x[mistake["row"]]
         mistake["picture"] = _picture(row, data) if data.schema.image_shape else None
-        mistake["features"] = list(map(_cell, data.schema.columns[:8], row))
+        mistake["features"] = [_cell(data, name, mistake["row"]) for name in list(data.schema.places)[:8]]
     return mistakes
 
 
-def _cell(column: Column, value: float) -> str:
+def _cell(data: Dataset, name: str, row: int) -> str:
+    if name in data.texts:
+        return textwrap.shorten(data.texts[name][row], 200)
+    place = data.schema.places[name][0]
+    column, value = data.schema.columns[place], data.x[row, place]
     if np.isnan(value):
         return ""
     if not column.levels:

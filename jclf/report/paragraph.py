@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jclf.data.encoding import MANY_LEVELS
 from jclf.data.wording import counted
 from jclf.engine.records import environment
 from jclf.selection.metrics import NAMES, RANKINGS
@@ -16,6 +17,8 @@ KINDS = {
     "MLP": "multilayer perceptrons",
     "AnnealedMLP": "networks trained with cyclic annealing (Holzmüller et al., 2024)",
     "Committee": "averages of several models",
+    "ConvNet": "convolutional networks",
+    "Blend": "a weighted average of the others, by ensemble selection (Caruana et al., 2004)",
     "Network": "Flax networks",
 }
 SCALINGS = {
@@ -36,7 +39,7 @@ def methods(results: Results) -> str:
 def _data(results: Results) -> Iterator[str]:
     data, image = results.data, results.data.schema.image_shape
     categories = sum(column.levels is not None for column in data.schema.columns)
-    features = f"{counted(data.schema.width, 'feature')} ({categories:,} categorical)"
+    features = f"{counted(len(data.features), 'feature')} ({categories:,} categorical)"
     what = f"images of {' × '.join(map(str, image))} values" if image else f"rows with {features}"
     target = f" of {data.schema.target}" if data.schema.target else ""
     yield f"The data were {len(data.counted_rows):,} {what}, in {len(data.classes):,} classes{target}."
@@ -83,14 +86,21 @@ def _preparation(results: Results) -> Iterator[str]:
             "rows with blanks were left out of training" if complete else "blank numbers were set to the median"
         )
     if any(column.levels for column in schema.columns):
-        steps.append("categories were one-hot encoded")
+        pooled = any(len(column.levels or ()) > MANY_LEVELS for column in schema.columns)
+        steps.append("categories were one-hot encoded" + ", with rare ones pooled" * pooled)
+    if results.data.texts:
+        steps.append("free text was turned into indicators of its words")
+    if winner.form.features != "pixels":
+        steps.append("features were taken from the pretrained network DINOv2-small (Oquab et al., 2024)")
     has_extremes = any(getattr(note, "kind", None) == "extreme" for note in results.data.notes)
     if has_extremes and any(member.preparation in ("guarded", "robust", "ramps") for member in members):
         steps.append("extreme values were pulled in, keeping their order, and any that repeated were taken as codes")
     scalings = dict.fromkeys(
-        "centred" if m.scale == "auto" and schema.image_shape else SCALINGS[m.scale] for m in members
+        "centred" if m.scale == "auto" and schema.image_shape and m.features == "pixels" else SCALINGS[m.scale]
+        for m in members
     )
-    steps.append(f"{'pixels' if schema.image_shape else 'numbers'} were {' or '.join(scalings)}")
+    on_pixels = schema.image_shape and winner.form.features == "pixels"
+    steps.append(f"{'pixels' if on_pixels else 'numbers'} were {' or '.join(scalings)}")
     if all(member.can_be_saved for member in members):  # A scikit-learn pipeline does its own preparing.
         yield f"For the chosen model, {'; '.join(steps)}."
     yield "All preprocessing was fitted on the training rows of each split."
@@ -108,11 +118,17 @@ def _grid(results: Results) -> Iterator[str]:
 def _outcome(results: Results) -> Iterator[str]:
     best, (value, low, high) = results.best, results.best.score
     yield f"The chosen model was {best.model}."
+    if best.members:
+        yield f"It averages {'; '.join(f'{label} ({share:.0%})' for label, share in best.members.items())}."
+    if results.candidate() in results.validation.plan.choices:
+        yield "Each row was scored with weights that were chosen without it."
     yield f"Its {NAMES[best.metric]} was {value:.3f} (95% interval {low:.3f} to {high:.3f})."
     if best.among > 1 and not best.on_test:
         yield "That figure is corrected for the choice by the bootstrap of Tsamardinos et al. (2018)."
     else:
         yield "The interval is from a bootstrap of the held-out rows."
+    if best.single:
+        yield best.beside_the_blend
     if best.shuffled is not None:
         yield f"With shuffled rows in place of blocks it was {best.shuffled.value:.3f}."
     if best.metric in RANKINGS and not best.on_test:

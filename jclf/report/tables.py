@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jclf.fitted.model import fit_rows
+from jclf.models.knn import KNN
 from jclf.models.logistic import Logistic
 from jclf.models.settings import show
 from jclf.selection.means import failed_seeds
@@ -53,6 +54,8 @@ def in_plain_words(results: Results) -> list[str]:
     """What the winner is, and what the simplest model that comes close would cost."""
     shape, winner = Shape.of(results.data), results.candidate()
     sentences = [f"The winner is {winner.in_words(shape)}."]
+    if any(isinstance(part, KNN) for part, _ in winner.parts):
+        sentences.append("Its neighbours are the training rows, so share the saved model only as you would the data.")
     if results.smallest != results.best.model:
         row, name = results.compare().loc[results.smallest], NAMES[results.metric]
         simplest = results.candidate(results.smallest).in_words(shape)
@@ -68,6 +71,7 @@ def odds_ratios(results: Results) -> tuple[pd.DataFrame, list[str]] | None:
     table, data = results.compare(), results.data
     tied = [results.candidate(label) for label in table.index[table.tied]]
     linear = [c for c in tied if isinstance(c, Logistic) and c.degree == 1 and c.preparation not in ("robust", "ramps")]
+    linear = [candidate for candidate in linear if not candidate.l1]
     if not linear or data.schema.image_shape or linear[0].complexity(Shape.of(data)) > MOST_ODDS_RATIOS:
         return None
     if results.positive == 0 and len(data.classes) == 2:  # Odds ratios are for the second class.
@@ -92,6 +96,19 @@ def odds_ratios(results: Results) -> tuple[pd.DataFrame, list[str]] | None:
         notes = [f"From {linear[0]}, whose penalty shrinks them toward 1. Without it: {summary.problem}"]
     ratios = ratios[ratios.index.get_level_values(-1) != "(intercept)"]
     return ratios.map("{:.4g}".format), notes
+
+
+def kept_by_lasso(results: Results) -> tuple[str, pd.DataFrame] | None:
+    """The best lasso's label, and the terms that it keeps when it is refitted, strongest first."""
+    data, ranked = results.data, map(results.candidate, results.compare().index)
+    lasso = next((each for each in ranked if isinstance(each, Logistic) and each.l1), None)
+    if lasso is None or data.schema.image_shape:
+        return None
+    with warnings.catch_warnings(action="ignore"):
+        model = fit_rows(data, data.units.rows, lasso, 0)
+    slopes, strength = model.coefficients().iloc[:-1], np.abs(model.params["coefficients"][:-1]).max(axis=1)
+    kept = slopes.iloc[np.argsort(-strength, kind="stable")[: np.count_nonzero(strength)]]
+    return results.labels[lasso], kept.map(lambda slope: f"{slope:.3g}" if slope else "").rename_axis("column")
 
 
 def network_errors(runs: pd.DataFrame, metric: str = "error") -> pd.DataFrame:

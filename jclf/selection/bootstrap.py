@@ -38,9 +38,20 @@ def draws(units: int, resamples: int = RESAMPLES) -> Iterator[Float[np.ndarray, 
         yield np.array([np.bincount(picked, minlength=units) for picked in picks], np.float64)
 
 
+def winner(resamples: Resamples, eligible: Int[np.ndarray, " candidates"]) -> int:
+    """The best candidate on all the rows. A tie goes to the first."""
+    return int(eligible[resamples.overall[eligible].round(12).argmin()])
+
+
 def winners(resamples: Resamples, eligible: Int[np.ndarray, " candidates"]) -> Int[np.ndarray, " resamples"]:
     """The best candidate on the rows drawn in each resample."""
     return eligible[resamples.drawn[:, eligible].round(12).argmin(axis=1)]
+
+
+def luck(resamples: Resamples, eligible: Int[np.ndarray, " candidates"]) -> float:
+    """How much better a resample's winner looks on the rows that chose it than it is on all of them."""
+    chosen = winners(resamples, eligible)
+    return max(0.0, np.nanmean(resamples.overall[chosen] - resamples.drawn[np.arange(len(chosen)), chosen]))
 
 
 def resample(
@@ -77,7 +88,7 @@ def corrected(choose_by: Resamples, score_by: Resamples, eligible: Int[np.ndarra
     The price is how much worse each resample's own winner does than the overall winner on the rows left out.
     Resamples count by those rows' weight. A plain mean of their scores would underrate a large group.
     """
-    best = eligible[choose_by.overall[eligible].round(12).argmin()]
+    best = winner(choose_by, eligible)
     usable = np.flatnonzero(score_by.left_out_weight[: len(choose_by.drawn)] > 0)
     if not len(usable):
         return fixed(score_by, best)

@@ -26,6 +26,7 @@ Pairs = Sequence[tuple[np.ndarray, np.ndarray]]
 
 
 def data_findings(data: Dataset, splits: Sequence[Split]) -> Iterator[Finding | Note]:
+    yield from (Finding("no_pretrained", note) for note in data.notes if getattr(note, "kind", None) == "no_pretrained")
     units = data.units
     pairs = [(split.train, split.held_out) for split in splits if split.held_out is not None and split.share == 1]
     guesses = [_as_carried_out(guess, data, pairs) for guess in units.guesses if pairs or guess.kind != "sequence"]
@@ -117,8 +118,9 @@ def _target_leaks(data: Dataset, rows: np.ndarray) -> Iterator[Finding]:
     far_apart = len(measured) > 1 and np.delete(mistakes, leaks).min(initial=guessing) <= guessing / 2
     if len(leaks) <= max(1, len(mistakes) // 2) and not far_apart:
         for index in leaks[:5]:
+            name = data.schema.columns[index].name
             yield Finding(
                 "target_leak",
-                f"Column {data.features[index]!r} alone gives the class of {1 - mistakes[index] / len(y):.1%} of "
+                f"Column {name!r} alone gives the class of {1 - mistakes[index] / len(y):.1%} of "
                 "the rows. If it would not be known when predicting, leave it out with --drop.",
             )

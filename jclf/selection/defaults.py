@@ -7,8 +7,10 @@ from jclf.data.dataset import Dataset
 from jclf.data.oddities import has_measurements
 from jclf.errors import InputError
 from jclf.models.annealed import AnnealedMLP
+from jclf.models.blend import Blend
 from jclf.models.built_in import BuiltIn
 from jclf.models.committee import Committee
+from jclf.models.convolutional import ConvNet
 from jclf.models.knn import KNN
 from jclf.models.logistic import Logistic
 from jclf.models.mlp import MLP, SMALL_ROWS
@@ -17,11 +19,12 @@ from jclf.models.scikit import ScikitLearn
 from jclf.selection.grid import grid
 from jclf.training.examples import Shape
 
-KINDS = ("logistic", "knn", "mlp", "annealed")
-MAX_SEARCH = 4e12
+KINDS = ("logistic", "knn", "mlp", "annealed", "conv", "blend")
+MAX_SEARCH, MAX_SEARCH_ON_RAMPS = 4e12, 3e10
 """Rows² x features beyond which neighbours would take far longer than everything else together."""
 MAX_RAMP_CELLS = 20_000_000
 MANY_ROWS = 100_000
+MANY_IMAGES = 1_000
 
 
 def is_small(shape: Shape) -> bool:
@@ -34,8 +37,15 @@ def default_seeds(data: Dataset) -> int:
 
 def default_kinds(data: Dataset) -> tuple[str, ...]:
     shape = Shape.of(data)
-    searchable = shape.features <= 8 or shape.rows**2 * shape.features <= MAX_SEARCH
-    return tuple(kind for kind in KINDS if searchable or kind != "knn")
+    sides = (shape.image or (0,))[:2]
+    has_better = data.pretrained is not None and data.schema.from_larger_files
+    convolves = shape.rows >= MANY_IMAGES and min(sides) >= 16 and max(sides) <= 64 and not has_better
+    suits = {
+        "knn": shape.features <= 8 or shape.rows**2 * shape.features <= MAX_SEARCH,
+        "annealed": not convolves and data.pretrained is None,  # Beside either, it is slow and far behind.
+        "conv": convolves,
+    }
+    return tuple(kind for kind in KINDS if suits.get(kind, True))
 
 
 def default_candidates(
@@ -47,33 +57,66 @@ def default_candidates(
     k: Sequence[int] = (),
     class_weight: Any = "auto",
     metric: str = "error",
+    features: Collection[str] = (),
 ) -> list[BuiltIn]:
     """Any part of the grid that is left empty is chosen from the data's size."""
     if class_weight == "auto":  # Models should be trained for what they are judged by.
         class_weight = "balanced" if metric == "balanced_error" else None
-    shape = Shape.of(data)
-    small = is_small(shape)
+    shape, common = Shape.of(data), {"class_weight": class_weight}
+    small, has_pretrained = is_small(shape), data.pretrained is not None
     ks = [n for n in (1, 3, 5, 10, 15, 20, 30, 50) if n <= max(1, train_rows // 2)]
-    grids: dict[str, Callable[[], list[BuiltIn]]] = {
+    on_pixels: dict[str, Callable[[], list[BuiltIn]]] = {
         "logistic": lambda: [
-            *grid(Logistic, l2=[0.01, 0.1, 1, 10] if small else [0.1, 1, 10], class_weight=class_weight),
-            *[Logistic(l2=3, scale="ramps", class_weight=class_weight)] * _suits_ramps(data),
+            *grid(Logistic, l2=[0.01, 0.1, 1, 10] if small else [0.1, 1, 10], **common),
+            *[Logistic(l2=3, scale="ramps", **common)] * _suits_ramps(data),
+            *grid(Logistic, l2=0, l1=[0.3, 1, 3], **common) * _suits_lasso(data),
         ],
-        "knn": lambda: grid(KNN, weights=["uniform", "distance"], k=k or ks, class_weight=class_weight),
+        "knn": lambda: [
+            *grid(KNN, weights=["uniform", "distance"], k=k or ks, **common),
+            *_neighbours_on_ramps(data, [] if k else [n for n in ks if n in (1, 3, 10, 30)], class_weight),
+        ],
         "mlp": lambda: grid(
             MLP,
-            hidden=hidden or ([3, 6, 10, 20] if small else [3, 10, 30]),
+            hidden=hidden or ([10] if has_pretrained else [3, 6, 10, 20] if small else [3, 10, 30]),
             activation=activation or ["logistic", "arctan"],
             # Trained to convergence on few rows, a network needs a strong penalty if they are noisy.
             l2=[MLP.l2, 1] if small and not hidden else MLP.l2,
-            class_weight=class_weight,
+            **common,
         ),
         "annealed": lambda: _annealed(data, class_weight),
-        "perceptron": lambda: [Perceptron(class_weight=class_weight)],
+        "conv": lambda: [ConvNet((24, 48) if max(shape.image or (0,)) <= 40 else (24, 48, 64), **common)],
+        "perceptron": lambda: [Perceptron(**common)],
+        "blend": list,
     }
-    if unknown := [kind for kind in kinds if kind not in grids]:
-        raise InputError(f"Unknown model {unknown[0]!r}. Use any of: {', '.join(grids)}.")
-    return [candidate for kind in kinds or default_kinds(data) for candidate in grids[kind]()]
+    on_pretrained: dict[str, Callable[[], list[BuiltIn]]] = {
+        "logistic": lambda: grid(Logistic, l2=[1, 10, 100, 1000], **common),
+        "knn": lambda: grid(KNN, weights="distance", metric="cosine", k=k or ks, **common),
+    }
+    if unknown := [kind for kind in kinds if kind not in on_pixels]:
+        raise InputError(f"Unknown model {unknown[0]!r}. Use any of: {', '.join(on_pixels)}.")
+
+    kinds, candidates = kinds or default_kinds(data), []
+    for kind in kinds:
+        if "pixels" in (features or ["pixels"]):
+            candidates += on_pixels[kind]()
+        if ("pretrained" in features and kind != "conv") or (not features and has_pretrained and kind in on_pretrained):
+            candidates += [each.with_settings(features="pretrained") for each in (on_pixels | on_pretrained)[kind]()]
+    return [*candidates, *[Blend()] * ("blend" in kinds)]
+
+
+def _suits_lasso(data: Dataset) -> bool:
+    """A wide table, most of whose columns probably say nothing."""
+    shape = Shape.of(data)
+    is_wide = shape.features > max(50, shape.rows / 2)
+    return is_wide and not shape.image and shape.rows * shape.features * shape.classes <= 20_000_000
+
+
+def _neighbours_on_ramps(data: Dataset, ks: list[int], class_weight: Any) -> list[BuiltIn]:
+    """They go by a number's rank, as trees do, and so err on other rows than networks. A blend gains from that."""
+    shape = Shape.of(data)
+    if not (ks and _suits_ramps(data) and shape.rows**2 * shape.features <= MAX_SEARCH_ON_RAMPS):
+        return []
+    return grid(KNN, k=ks, weights="distance", metric="manhattan", scale="ramps", class_weight=class_weight)
 
 
 def _suits_ramps(data: Dataset) -> bool:
@@ -98,8 +141,9 @@ def _annealed(data: Dataset, class_weight: Any) -> list[BuiltIn]:
     candidates: list[BuiltIn] = []
     for cycles in (2, 3, 4):
         at_length = [member.with_settings(cycles=cycles) for member in members]
-        candidates += [at_length[0], Committee(at_length, size=1 if many else 3)]
-    return [candidate for candidate in candidates if len(candidate.parts) != 1]
+        candidates += at_length if many else [at_length[0], *map(Committee, at_length)]
+        candidates += [Committee(at_length, size=1 if many else 3)] * (len(members) > 1)
+    return candidates
 
 
 def default_rivals(class_weight: Any = None) -> list[BuiltIn]:

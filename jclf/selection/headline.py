@@ -1,11 +1,14 @@
 """The one figure to quote from a sweep."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from jclf.models.blend import Blend
+from jclf.models.built_in import BuiltIn
 from jclf.models.candidate import Candidate
 from jclf.selection.bootstrap import Estimate
-from jclf.selection.metrics import NAMES
+from jclf.selection.metrics import NAMES, shown
+from jclf.selection.scoreboard import Scoreboard
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +34,18 @@ class Headline:
     """Whether the errors are those of a threshold that was chosen for a recall."""
     shuffled: Estimate | None = None
     """If a sequence was held out in blocks: the winner's `score` when its rows are shuffled instead."""
+    members: dict[str, float] = field(default_factory=dict)
+    """If the winner is a blend: the label and the share of each member."""
+    single: str | None = None
+    single_score: float | None = None
+    """And the best candidate that is no blend, with its corrected score on the rows that chose it."""
+
+    @property
+    def beside_the_blend(self) -> str:
+        if self.single is None:
+            return ""
+        where = " on validation rows" * self.on_test
+        return f"The best single model is {self.single}, with {NAMES[self.metric]} {self.single_score:.3f}{where}."
 
     @property
     def two_questions(self) -> str:
@@ -60,7 +75,19 @@ class Headline:
     def __repr__(self) -> str:
         value, low, high = self.score
         text = f"Best: {self.model}\n{self.title} {value:.3f} (95% interval {low:.3f} to {high:.3f}) {self.method}."
-        lines, where = [text, self.two_questions], " at the chosen threshold" * self.at_threshold
+        lines, where = [text, self.beside_the_blend, self.two_questions], " at the chosen threshold" * self.at_threshold
         if self.metric != "error":
             lines.append(f"Error {self.error:.3f} ({self.interval[0]:.3f} to {self.interval[1]:.3f}){where}.")
         return "\n".join(filter(None, lines))
+
+
+def about_a_blend(winner: BuiltIn, chooser: Scoreboard, metric: str) -> dict[str, Any]:
+    """The fields of a `Headline` that only a blend has."""
+    if not isinstance(winner, Blend):
+        return {}
+    labels = chooser.plan.labels
+    members = {labels.get(member) or repr(member): share for member, share in winner.shares.items()}
+    if not len(chooser.singles):
+        return {"members": members}
+    single, loss = chooser.best_single(metric)
+    return {"members": members, "single": labels[chooser.plan.candidates[single]], "single_score": shown(metric, loss)}

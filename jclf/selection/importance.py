@@ -68,10 +68,10 @@ def _shuffled_answers(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Labels and probabilities by column, shuffle and row. The first entry is for the rows as they are."""
     answers = []
-    for column in (None, *range(x.shape[1])):
+    for places in (None, *model.schema.places.values()):
         copies = np.tile(x, (SHUFFLES, 1))
-        if column is not None:
-            copies[:, column] = generator.choice(donors[:, column], len(copies))
+        if places is not None:
+            copies[:, places] = generator.choice(donors[:, places], len(copies))
         labels, probabilities = model.answers(encode(model.encoding, copies))
         answers.append((labels.reshape(SHUFFLES, -1), probabilities.reshape(SHUFFLES, len(x), -1).astype(np.float32)))
     return np.stack([labels for labels, _ in answers]), np.stack([shares for _, shares in answers])

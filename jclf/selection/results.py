@@ -15,20 +15,21 @@ from jclf.engine.jobs import run_plan
 from jclf.engine.plan import Plan
 from jclf.engine.records import Run, RunKey
 from jclf.engine.same_code import unchanged
-from jclf.engine.splits import Split, default_cv, make_splits
+from jclf.engine.splits import Split, default_cv
 from jclf.engine.store import Store
 from jclf.errors import InputError
 from jclf.fitted.model import Decision, Model, fit_rows
+from jclf.models.blend import Blend
 from jclf.models.built_in import BuiltIn
-from jclf.models.own import as_built_in
 from jclf.selection import views
+from jclf.selection.blending import with_blends_chosen
 from jclf.selection.bootstrap import Estimate
 from jclf.selection.data_findings import data_findings
 from jclf.selection.findings import Finding, ranking_notes, result_findings, threshold_findings
-from jclf.selection.headline import Headline
+from jclf.selection.headline import Headline, about_a_blend
 from jclf.selection.importance import importance
 from jclf.selection.metrics import RANKINGS, class_table, confusion_table, shown, shown_difference
-from jclf.selection.runs import computes_alike, runs_table
+from jclf.selection.runs import find_candidate, runs_table
 from jclf.selection.scoreboard import Scoreboard
 from jclf.selection.threshold import OperatingPoint, chosen_threshold, loss_at, operating_point
 from jclf.training.examples import Shape
@@ -57,6 +58,8 @@ class Results:
     """For the winner's runs on the test set: the results that chose it."""
     _shuffled: "Results | None" = None
     """Where a sequence was held out in blocks: the winner's runs on shuffled rows."""
+    _validation: "Results | None" = None
+    """For runs on the test set: those that had to come first, to choose a blend."""
 
     @property
     def data(self) -> Dataset:
@@ -110,10 +113,16 @@ class Results:
         ranked = None
         if self.metric in RANKINGS and not self.full_runs[self.metric].isna().all():
             ranked = dict(zip(sizes, 1 - self.board.resamples(self.metric)[0].overall, strict=True))
-        table = views.summary(self.full_runs, self.metric, sizes, ranked)
+        table = self._with_winning_blend_first(views.summary(self.full_runs, self.metric, sizes, ranked))
         # A committee has seeds of its own and is trained once, so its spread is not 0 but unknown.
         table.loc[[label for candidate, label in self.labels.items() if candidate.parts], "seed_sd"] = np.nan
         return table
+
+    def _with_winning_blend_first(self, table: pd.DataFrame) -> pd.DataFrame:
+        """With its head start, it can win without the best score."""
+        if not self.plan.choices or (winner := self.labels[self._winner]) not in table.index:
+            return table
+        return table.loc[[winner, *table.index.drop(winner)]]
 
     def error_table(self, value: str = "error") -> pd.DataFrame:
         """The networks' mean of a column of `runs`, by hidden size (down) and activation (across)."""
@@ -173,6 +182,8 @@ class Results:
     @cached_property
     def validation(self) -> "Results":
         """The runs that choose the winner: these, unless they were scored on the test set."""
+        if self._validation:
+            return self._validation
         if self.on_test and (len(self.labels) > 1 or self.recall is not None):
             return self._train_more(self.candidates, default_cv(self.data))
         return self
@@ -189,16 +200,14 @@ class Results:
         if (self.runs.status == "diverged").groupby(self.runs.model).any().all():
             return self
         data = self.data.replace(no_guess=(*self.data.no_guess, "sequence", "near_copies"))
-        shuffled = self._train_more([self._winner], cv, data)
+        winner: Any = self._winner  # A blend's weights have seen these rows, so they are chosen again.
+        shuffled = self._train_more([Blend(winner.members) if winner in self.plan.choices else winner], cv, data)
         return self if (shuffled.runs.status == "diverged").any() else replace(self, _shuffled=shuffled)
 
     def _train_more(self, candidates: list[BuiltIn], cv: Any, data: Dataset | None = None) -> "Results":
-        data, candidates = data or self.data, list(map(self._unchanged, candidates))
-        plan = replace(self.plan, data=data, candidates=candidates, splits=make_splits(data, cv), paired=False)
-        plan = replace(plan, rivals=tuple(rival for rival in plan.rivals if rival in candidates))
-        plan.check_size()
-        plan.check_candidates()
-        return replace(self, plan=plan, records=run_plan(plan, self.store, self.progress), _chosen_on=None)
+        plan = self.plan.on_other_splits(list(map(self._unchanged, candidates)), cv, data or self.data)
+        plan, records = with_blends_chosen(plan, run_plan(plan, self.store, self.progress), self.store, self.metric)
+        return replace(self, plan=plan, records=records, _chosen_on=None, _validation=None)
 
     def _unchanged(self, candidate: BuiltIn) -> BuiltIn:
         """All training after the sweep takes its candidate from here."""
@@ -230,6 +239,7 @@ class Results:
             else None,
             at_threshold=self.recall is not None,
             shuffled=self._shuffled.best.score if self._shuffled else None,
+            **about_a_blend(self._winner, chooser, self.metric),
         )
 
     def _estimate(self, metric: str) -> Estimate:
@@ -260,7 +270,8 @@ class Results:
             )
         columns = [self.metric, "difference", "low", "high", "tied", "complexity", "rival"]
         table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("model")
-        return table.sort_values(self.metric, ascending=self.metric not in RANKINGS, kind="stable")
+        table = table.sort_values(self.metric, ascending=self.metric not in RANKINGS, kind="stable")
+        return self.validation._with_winning_blend_first(table)
 
     @cached_property
     def smallest(self) -> str:
@@ -348,20 +359,7 @@ class Results:
         return {}
 
     def candidate(self, model: Which = None) -> BuiltIn:
-        if model is None:
-            return self._winner
-        wanted = as_built_in(model)
-        for candidate, label in self.labels.items():
-            if wanted in (candidate, label):
-                return candidate
-        if isinstance(
-            wanted, BuiltIn
-        ):  # It may be written anew, as with a second optax.adam(0.1), and compute the same.
-            wanted = wanted.identified(Shape.of(self.data))
-            for candidate in self.labels:
-                if computes_alike(wanted, candidate):
-                    return candidate
-        raise InputError(f"{model} is not in this sweep. Its labels are in results.summary().index.")
+        return self._winner if model is None else find_candidate(self.plan, model)
 
     @cached_property
     def board(self) -> Scoreboard:

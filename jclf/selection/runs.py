@@ -9,7 +9,9 @@ from jclf.data.wording import numbered
 from jclf.engine.plan import Plan
 from jclf.engine.records import Run, RunKey
 from jclf.errors import InputError
+from jclf.models.blend import Blend
 from jclf.models.built_in import BuiltIn
+from jclf.models.own import as_built_in
 from jclf.models.settings import comparable, is_plain, show
 from jclf.selection.metrics import run_scores
 from jclf.training.examples import Shape
@@ -33,7 +35,23 @@ def runs_table(plan: Plan, records: Mapping[RunKey, Run], metric: str, positive:
     return runs.join(settings.rename(columns={name: f"{name}_setting" for name in runs}), on="model")
 
 
-def computes_alike(one: BuiltIn, other: BuiltIn) -> bool:
+def find_candidate(plan: Plan, model: Any) -> BuiltIn:
+    """By its label, or by an equal candidate. `Blend()` stands for the blend that the sweep chose."""
+    wanted = as_built_in(model)
+    for candidate, label in plan.labels.items():
+        if wanted in (candidate, label):
+            return candidate
+        if isinstance(candidate, Blend) and candidate.picked_from and wanted in (Blend(), candidate.unsettled()):
+            return candidate
+    if isinstance(wanted, BuiltIn):  # It may be written anew, as with a second optax.adam(0.1), and compute the same.
+        wanted = wanted.identified(Shape.of(plan.data))
+        for candidate in plan.labels:
+            if _computes_alike(wanted, candidate):
+                return candidate
+    raise InputError(f"{model} is not in this sweep. Its labels are in results.summary().index.")
+
+
+def _computes_alike(one: BuiltIn, other: BuiltIn) -> bool:
     """Of two that have been `identified`."""
     identities = [[part.identity for part, _ in each.parts or [(each, 0)]] for each in (one, other)]
     is_known = not any(identity.startswith(UNKNOWN) for identity in identities[0])

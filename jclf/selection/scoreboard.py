@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from jclf.engine.plan import Plan
 from jclf.engine.records import Run, RunKey
 from jclf.errors import InputError
+from jclf.models.blend import Blend
 from jclf.models.built_in import BuiltIn
 from jclf.selection import bootstrap
 from jclf.selection.bootstrap import Estimate, Resamples
@@ -35,7 +36,7 @@ class Scoreboard:
 
     def __init__(self, plan: Plan, runs: Mapping[RunKey, Run], positive: int | None) -> None:
         self.plan, self.runs, self.positive = plan, runs, positive
-        self.on_test = plan.splits[0].held_out is None
+        self.on_test = plan.on_test
         self.scored = plan.data.test if self.on_test and plan.data.test else plan.data
         self.cells = [
             (seed, index, self.scored.counted_rows if split.held_out is None else split.held_out)
@@ -150,14 +151,38 @@ class Scoreboard:
         sound = [index for index in finite if statuses[index] != {"collapsed"}] or finite
         return np.array(sorted(sound, key=lambda index: candidates[index].complexity(shape)))
 
+    @cached_property
+    def singles(self) -> Int[np.ndarray, " candidates"]:
+        """The `eligible` candidates that are no blend."""
+        return np.array([index for index in self.eligible if not isinstance(self.plan.candidates[index], Blend)], int)
+
+    def for_choosing(self, metric: str) -> Resamples:
+        """The best of many scores owes some of its lead to luck, whereas a blend's choices are already paid for.
+
+        So a blend gets a head start. Since a mean of models also varies less, that is twice the luck.
+        """
+        scores, candidates = self.resamples(metric)[0], self.plan.candidates
+        blends = [
+            isinstance(each, Blend) and each in self.plan.choices and len(each.members) > 1 for each in candidates
+        ]
+        if not any(blends) or not len(self.singles):
+            return scores
+        head_start = 2 * bootstrap.luck(scores, self.singles) * np.array(blends)
+        return scores._replace(overall=scores.overall - head_start, drawn=scores.drawn - head_start[None, :])
+
     def winner(self, metric: str) -> int:
-        return int(self.eligible[self.resamples(metric)[0].overall[self.eligible].round(12).argmin()])
+        return bootstrap.winner(self.for_choosing(metric), self.eligible)
+
+    def best_single(self, metric: str) -> tuple[int, float]:
+        """The winner if there were no blend, and its loss when that is corrected for the choice."""
+        scores = self.resamples(metric)[0]
+        return bootstrap.winner(scores, self.singles), bootstrap.corrected(scores, scores, self.singles).value
 
     def estimate(self, metric: str, candidate: int | None, chosen_by: str) -> Estimate:
         """The loss of a candidate named in advance or, for None, of whichever wins here."""
         scores = self.resamples(metric)[0]
         if candidate is None and len(self.eligible) > 1:
-            estimate = bootstrap.corrected(self.resamples(chosen_by)[0], scores, self.eligible)
+            estimate = bootstrap.corrected(self.for_choosing(chosen_by), scores, self.eligible)
         else:
             estimate = bootstrap.fixed(scores, self.winner(chosen_by) if candidate is None else candidate)
         if metric == "log_loss" or np.isnan(estimate.value):

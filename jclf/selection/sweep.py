@@ -14,14 +14,18 @@ from jclf.engine import hosts
 from jclf.engine.jobs import run_plan
 from jclf.engine.plan import MAX_RUNS, Plan
 from jclf.engine.same_code import for_a_store
-from jclf.engine.splits import Folds, Holdout, make_splits, with_train_sizes
+from jclf.engine.splits import Folds, Holdout, default_cv, make_splits, with_train_sizes
 from jclf.engine.store import Store
 from jclf.errors import InputError
 from jclf.fitted.model import require_dataset
+from jclf.models.blend import Blend
 from jclf.models.built_in import BuiltIn
 from jclf.models.own import as_built_in
 from jclf.models.scikit import is_estimator
+from jclf.pretrained.features import with_pretrained
+from jclf.selection.blending import unsettled_blends, with_blends_chosen
 from jclf.selection.defaults import default_candidates, default_rivals
+from jclf.selection.images import with_pretrained_if_useful
 from jclf.selection.metrics import NAMES
 from jclf.selection.positive import default_positive
 from jclf.selection.results import Results
@@ -69,10 +73,23 @@ def sweep(
         progress: Show on standard error how far it has got, when the sweep takes more than a moment.
     """
     metric, positive_code = checked_aim(data, metric, positive, recall)
+    candidates = None if candidates is None else _candidate_list(candidates)
+    if any(candidate.form.features != "pixels" for candidate in candidates or ()):
+        data = with_pretrained(data, progress)
+    data = with_pretrained_if_useful(data, for_the_grid=candidates is None, progress=progress)
     plan = make_plan(data, candidates, seeds, cv, metric, train_sizes, paired, score_train, score_epochs, rivals)
     plan = plan if out is None else for_a_store(plan)
     store = None if out is None or not hosts.is_writer() else out if isinstance(out, Store) else Store(out, data)
-    results = Results(plan, run_plan(plan, store, progress), metric, positive_code, recall, store, progress)
+
+    def run(plan: Plan) -> Results:
+        settled, records = with_blends_chosen(plan, run_plan(plan, store, progress), store, metric)
+        return Results(settled, records, metric, positive_code, recall, store, progress)
+
+    if plan.on_test and unsettled_blends(plan):  # A blend must have its weights before it meets the test set.
+        validation = run(plan.on_other_splits(plan.candidates, default_cv(data), data))
+        plan = replace(plan, candidates=validation.candidates, behaviours=validation.plan.behaviours)
+        return replace(run(plan), _validation=validation)
+    results = run(plan)
     return results.with_shuffled(cv) if _holds_out_blocks(data, cv) else results
 
 
@@ -127,8 +144,17 @@ def make_plan(
         plan = replace(plan, candidates=[candidate.identified(shape) for candidate in plan.candidates])
     # Candidates that are written differently and compute the same are one.
     plan = replace(plan, candidates=[alike[0] for alike in grouped(plan.candidates, plan.candidate_keys.get)])
+    plan = replace(plan, candidates=list(dict.fromkeys(_with_pool(candidate, plan) for candidate in plan.candidates)))
     plan.check_candidates()
     return plan
+
+
+def _with_pool(candidate: BuiltIn, plan: Plan) -> BuiltIn:
+    if not isinstance(candidate, Blend) or candidate.members:
+        return candidate
+    if not (pool := [each for each in plan.candidates if not isinstance(each, Blend) and each not in plan.rivals]):
+        raise InputError("A blend picks from the other candidates, and there are none.")
+    return Blend(pool)
 
 
 def _candidate_list(candidates: Any) -> list[BuiltIn]:
@@ -140,7 +166,7 @@ def _candidate_list(candidates: Any) -> list[BuiltIn]:
         if not isinstance(candidate, BuiltIn):
             hint = " Unpack a grid with *." if isinstance(candidate, list) else ""
             raise InputError(f"A candidate is a model such as jclf.Logistic(), not {candidate!r}.{hint}")
-    return list(dict.fromkeys(given))
+    return list(dict.fromkeys(each.unsettled() if isinstance(each, Blend) else each for each in given))
 
 
 def _seed_list(seeds: Any) -> list[int]:

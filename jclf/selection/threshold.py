@@ -72,7 +72,7 @@ def operating_point(
     times = np.concatenate(list(bootstrap.draws(board.units.max() + 1, RESAMPLES)))
     winners = np.full(RESAMPLES, candidate)
     if chosen_by is not None:
-        winners = bootstrap.winners(board.resamples(chosen_by)[0], board.eligible)[:RESAMPLES]
+        winners = bootstrap.winners(board.for_choosing(chosen_by), board.eligible)[:RESAMPLES]
     pooled, counts = {index: _pooled(board, index) for index in {candidate, *winners.tolist()}}, []
     positives = np.count_nonzero(board.scored.y[board.rows] == board.positive)
     for drawn, winner in zip(times, winners, strict=False):

@@ -11,6 +11,7 @@ from jclf.data.dataset import Dataset
 from jclf.data.dependence.guess import Codes
 from jclf.data.dependence.sets import by_first_appearance
 from jclf.data.encoding import Encoding, encode, encoded_width, fit_encoding, unchanged
+from jclf.data.schema import PRETRAINED_WIDTH
 from jclf.errors import InputError
 from jclf.training.memo import Memo
 
@@ -34,24 +35,42 @@ class Shape(NamedTuple):
     @classmethod
     def of(cls, data: Dataset) -> "Shape":
         schema = data.schema
-        numbers = schema.width - sum(column.levels is not None for column in schema.columns)
+        numbers = schema.width - sum(not column.is_number for column in schema.columns)
         return cls(len(data.counted_rows), encoded_width(schema), len(data.classes), schema.image_shape, numbers)
+
+    def as_seen_by(self, features: str) -> "Shape":
+        if features != "pretrained":
+            return self
+        return self._replace(features=PRETRAINED_WIDTH, image=None, numbers=PRETRAINED_WIDTH)
 
     def inputs(self, preparation: str) -> int:
         """`features`, and any ramps."""
         return self.features + RAMPS * self.numbers * (preparation == "ramps")
 
 
+class Form(NamedTuple):
+    """How a model wants its rows. Models that agree on this share them."""
+
+    preparation: str = "plain"
+    """See `BuiltIn.preparation`."""
+    features: str = "pixels"
+    """See `Dataset.as_seen_by`."""
+    same_columns: bool = False
+    """Whether every split gets the indicators that the whole data has, each in the same place."""
+
+
+PLAIN = Form()
+
+
 class Examples:
     """Encoded but unscaled training rows. Nothing here has seen a held-out row.
 
     `capacity` and `width` are the rows and columns to pad to, so that unequal folds share one compiled program.
-    `preparation` says what to do about blanks: see `BuiltIn.preparation`.
     """
 
-    def __init__(
-        self, data: Dataset, rows: Int[np.ndarray, " rows"], capacity: int = 0, preparation: str = "plain"
-    ) -> None:
+    def __init__(self, data: Dataset, rows: Int[np.ndarray, " rows"], capacity: int = 0, form: Form = PLAIN) -> None:
+        self._all_data, self._form, preparation = data, form, form.preparation
+        data = data.as_seen_by(form.features)
         self.rows = rows if data.weights is None else rows[data.weights[rows] > 0]
         if not len(self.rows):
             raise InputError(f"{data.name}: a split has no training row with a weight above zero.")
@@ -64,19 +83,21 @@ class Examples:
                 self.rows = complete
         whole = np.array_equal(self.rows, np.arange(len(data)))
         self.data = data if whole else data.subset(self.rows)
-        self.encoding = _fit_preparation(self.data, preparation)
+        self.encoding = _fit_preparation(self.data, preparation, data.x if form.same_columns else None)
         self.x, self.y = encode(self.encoding, self.data.x), self.data.y
         self.shape = Shape.of(data)
         self.width = max(self.shape.inputs(preparation), self.x.shape[1])  # codes may add indicators
         self.capacity = max(capacity, len(self.rows))
-        self._all_data = data
         self.memo = Memo()  # so that the jobs on one split share its scaled rows
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def prepared_as(self, preparation: str) -> "Examples":
-        return Examples(self._all_data, self.rows, self.capacity, preparation)
+    def prepared_as(self, form: Form) -> "Examples":
+        return Examples(self._all_data, self.rows, self.capacity, form)
+
+    def encoded(self, held_out: Dataset) -> Encoded:
+        return encode(self.encoding, held_out.as_seen_by(self._form.features).x)
 
     @cached_property
     def units(self) -> Codes:
@@ -97,8 +118,8 @@ class Examples:
         return weights * np.array([given.get(label, 1.0) for label in labels])[self.y]
 
 
-def _fit_preparation(data: Dataset, preparation: str) -> Encoding:
+def _fit_preparation(data: Dataset, preparation: str, x_layout: np.ndarray | None) -> Encoding:
     if preparation == "raw":
         return unchanged(data.schema)
     bends = preparation if preparation in ("robust", "ramps") else None
-    return fit_encoding(data.schema, data.x, guarded=preparation == "guarded" or bool(bends), bends=bends)
+    return fit_encoding(data.schema, data.x, preparation == "guarded" or bool(bends), bends, x_layout)

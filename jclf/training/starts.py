@@ -25,7 +25,8 @@ def starting_variables(recipe: Recipe, keys: PRNGKeyArray, width: int, options: 
     if recipe.identity is not None:
         drawn = jax.device_get(_compiled_init(recipe.for_predicting(), keys, width, options))
         return [with_start(jax.tree.map(itemgetter(seed), drawn), recipe.start) for seed in range(len(keys))]
-    by_seed = [_direct_init(recipe.module, width, *words) for words in np.asarray(jax.random.key_data(keys)).tolist()]
+    row_shape = recipe.row_shape if len(recipe.row_shape) > 1 else (width,)
+    by_seed = [_direct_init(recipe.module, row_shape, *key) for key in np.asarray(jax.random.key_data(keys)).tolist()]
     if sum(leaf.nbytes for leaf in jax.tree.leaves(by_seed[0])) > KEPT_BYTES:
         _direct_init.cache_clear()
     return by_seed
@@ -38,7 +39,7 @@ def _compiled_init(recipe: Recipe, keys: PRNGKeyArray, width: int, options: tupl
 
 
 @lru_cache(maxsize=256)
-def _direct_init(module: nn.Module, width: int, *key_words: int) -> PyTree:
+def _direct_init(module: nn.Module, row_shape: tuple[int, ...], *key_words: int) -> PyTree:
     """For jclf's own modules. Their layers are only traced, while the weights are drawn, so nothing is compiled."""
     key, drawn = jax.random.wrap_key_data(np.array(key_words, np.uint32)), []
 
@@ -46,7 +47,7 @@ def _direct_init(module: nn.Module, width: int, *key_words: int) -> PyTree:
         with jax.ensure_compile_time_eval():
             drawn.append(modes.initialise(module, key, x))
 
-    jax.eval_shape(initialise, jax.ShapeDtypeStruct((2, width), np.float32))
+    jax.eval_shape(initialise, jax.ShapeDtypeStruct((2, *row_shape), np.float32))
     return drawn[0]
 
 

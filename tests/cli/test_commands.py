@@ -166,7 +166,7 @@ def test_a_second_sweep_says_where_the_first_ones_outputs_went(run, table, tmp_p
 
 
 def test_a_log_gets_plain_lines_and_no_bars(run, table, monkeypatch):
-    monkeypatch.setattr("jclf.engine.progress.SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("jclf.training.progress.SECONDS_BETWEEN_LINES", 0)
     log = run(f"sweep t.csv {QUICK}").stderr_bytes
     assert b"Training: 100% done.\n" in log
     assert b"\r" not in log

@@ -27,7 +27,7 @@ def find_copies(rows: Rows, identical: Codes) -> Copies | None:
         return None
     codes = np.where(common, len(rows) + np.arange(len(rows)), identical)
     order = scrambled(identical, rows.y)
-    return _checked("copies", rows, codes, order, points_of(rows, order), "chance would give far fewer")
+    return checked("copies", rows, codes, order, points_of(rows, order), "chance would give far fewer")
 
 
 def find_near_copies(rows: Rows, identical: Codes, copies: Codes | None) -> Copies | None:
@@ -45,10 +45,10 @@ def find_near_copies(rows: Rows, identical: Codes, copies: Codes | None) -> Copi
     codes = np.where(alone, len(rows) + np.arange(len(rows)), codes)
     if not can_be_folded(codes, rows.y):
         return None
-    return _checked("near_copies", rows, codes, order, points, "they are far closer than any other rows")
+    return checked("near_copies", rows, codes, order, points, "they are far closer than any other rows")
 
 
-def _checked(
+def checked(
     kind: str, rows: Rows, codes: Codes, order: Int[np.ndarray, " rows"], points: Points, evidence: str
 ) -> Copies | None:
     """Twins that tell no more than other neighbours are just alike, if they differ in class or lie in crowds."""

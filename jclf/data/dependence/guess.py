@@ -52,6 +52,8 @@ class Rows:
     ids: Mapping[str, Codes] = field(default_factory=dict)
     """The columns that were left out as ids or text."""
     timelines: Mapping[str, Float[np.ndarray, " rows"]] = field(default_factory=dict)
+    pretrained: Float[np.ndarray, "rows 768"] | None = None
+    files: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -68,4 +70,6 @@ class Rows:
             groups=None if self.groups is None else self.groups[rows],
             ids={name: codes[rows] for name, codes in self.ids.items()},
             timelines={name: moments[rows] for name, moments in self.timelines.items()},
+            pretrained=None if self.pretrained is None else self.pretrained[rows],
+            files=None if self.files is None else self.files[rows],
         )

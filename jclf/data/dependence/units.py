@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jclf.data.dependence.copies import find_copies, find_near_copies
+from jclf.data.dependence.copies import Copies, find_copies, find_near_copies
 from jclf.data.dependence.guess import Codes, Guess, Rows
 from jclf.data.dependence.made_up import find_made_up
+from jclf.data.dependence.photographs import find_altered_copies
 from jclf.data.dependence.sequences import BLOCKS, Order, find_sequence, lie_among
 from jclf.data.dependence.sets import by_first_appearance, first_rows, identical_rows, linked
 from jclf.data.dependence.subjects import find_subjects
@@ -89,7 +90,7 @@ def find_units(every_row: Rows, real: RealRows, off: Collection[str]) -> Units:
         order = sequence.order
     # In a sequence, near-copies are neighbours, and blocks hold them.
     if order is None and "near_copies" not in off:
-        copies = find_near_copies(rows, identical, copies and copies.codes) or copies
+        copies = _with_near_copies(rows, identical, copies)
     guesses += [copies.guess] if copies else []
 
     size, copied = len(every_row), None if copies is None else by_first_appearance(copies.codes)
@@ -105,6 +106,13 @@ def find_units(every_row: Rows, real: RealRows, off: Collection[str]) -> Units:
         originals=used if copied is None else used[first_rows(copied)],
     )
     return replace(units, codes=units.in_blocks(BLOCKS)[0])
+
+
+def _with_near_copies(rows: Rows, identical: Codes, copies: Copies | None) -> Copies | None:
+    copies = find_near_copies(rows, identical, copies and copies.codes) or copies
+    if rows.pretrained is None:
+        return copies
+    return find_altered_copies(rows, identical, copies and by_first_appearance(copies.codes)) or copies
 
 
 def _among_all(values: np.ndarray, rows: Indices, count: int) -> np.ndarray:
@@ -145,7 +153,7 @@ def find_overlap(both: Rows, units: Units, off: Collection[str]) -> Overlap:
     copies = None if "copies" in off else find_copies(rows, identical)
     # In a sequence every row is close to the next, and what follows the training rows is a fair test all the same.
     if units.order is None and "near_copies" not in off and made is None:
-        copies = find_near_copies(rows, identical, copies and copies.codes) or copies
+        copies = _with_near_copies(rows, identical, copies)
 
     seen = np.zeros(len(test), bool)
     for codes in (copies and copies.codes, rows.groups):

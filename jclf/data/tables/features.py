@@ -12,7 +12,8 @@ from jaxtyping import Float, Int
 
 from jclf.data.dependence.guess import Guess
 from jclf.data.dependence.serials import FEW, settle_serial, suspect_serial
-from jclf.data.names import named_as_id, named_as_numbering
+from jclf.data.encoding import MANY_LEVELS
+from jclf.data.names import named_as_id, named_as_numbering, named_as_subject
 from jclf.data.schema import Column, Reading
 from jclf.data.tables import times
 from jclf.data.tables.cells import Cells, matches, read_cells
@@ -21,6 +22,7 @@ from jclf.data.tables.ids import as_ids, index_ids
 from jclf.data.tables.labels import declared_order, in_declared_order, literal_words, merge_spellings
 from jclf.data.tables.numbers import Numbers
 from jclf.data.tables.table import Table
+from jclf.data.tables.words import common_words, is_free_text, texts_of, word_features
 from jclf.data.wording import Note, counted, listing
 from jclf.errors import InputError
 
@@ -58,6 +60,7 @@ class Features:
     values: list[Float[np.ndarray, " rows"]] = field(default_factory=list)
     left_out: dict[str, pd.Categorical] = field(default_factory=dict)
     timelines: dict[str, Float[np.ndarray, " rows"]] = field(default_factory=dict)
+    texts: dict[str, np.ndarray] = field(default_factory=dict)
     guesses: list[Guess] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
 
@@ -80,7 +83,11 @@ def read_features(table: Table, names: Sequence[str], overrides: Overrides, y: I
         if kind == "date":
             features.timelines[name] = _days(column)
         if kind == "text" or (kind == "date" and not insisted):
-            if insisted or not (reason := _why_not_categories(column, kind)):
+            reason = _why_not_categories(column, kind)
+            is_kept = name in overrides.keep and name not in overrides.categorical and not declared_order(column.source)
+            if is_kept and reason and is_free_text(column.cells) and (words := common_words(texts_of(column.cells))):
+                _add_words(features, column, words)
+            elif insisted or not reason:
                 _add_categories(features, column, exact=name in overrides.categorical)
             elif column.numbers.padded and not column.numbers.words.any():
                 values = column.cells.per_row(column.numbers.with_point, np.nan)
@@ -180,6 +187,15 @@ def _add_numbers(features: Features, column: SourceColumn, values: np.ndarray, r
         )
 
 
+def _add_words(features: Features, column: SourceColumn, words: list[str]) -> None:
+    features.texts[column.name] = texts = texts_of(column.cells)
+    for word, values in zip(words, word_features(texts, words).T, strict=True):
+        features.add(Column(column.name, word=word), values)
+    features.notes.append(
+        Note("words", f"Read {column.name!r} as free text, with a feature for each of {counted(len(words), 'word')}.")
+    )
+
+
 def _add_categories(features: Features, column: SourceColumn, *, exact: bool) -> None:
     name, source, cells = column.name, column.source, column.cells
     declared = declared_order(source)
@@ -193,6 +209,8 @@ def _add_categories(features: Features, column: SourceColumn, *, exact: bool) ->
     codes, levels = pd.factorize(np.array(spellings, dtype=object), sort=True)
     levels, codes = in_declared_order(levels, codes, declared)
     features.add(Column(name, tuple(levels)), cells.per_row(codes, np.nan))
+    if len(levels) > MANY_LEVELS:
+        features.notes.append(Note("pooled", f"{name!r} has {len(levels):,} categories, so the rare ones are pooled."))
 
 
 def _why_not_categories(column: SourceColumn, kind: str) -> str | None:
@@ -204,7 +222,10 @@ def _why_not_categories(column: SourceColumn, kind: str) -> str | None:
         return None
     if distinct > FEW and kind == "date":
         return "it holds dates"
-    if distinct > MAX_LEVELS or (distinct > FEW and distinct > filled / 2) or distinct == filled > 5:
+    # Towns and products have a long tail behind some common values. Ids and sentences have hardly any common ones.
+    has_common_values = cells.counts[cells.counts >= 10].sum() > filled / 4 and np.sum(cells.counts >= 10) > FEW
+    are_many = distinct > MAX_LEVELS or (distinct > FEW and distinct > filled / 2) or distinct == filled > 5
+    if are_many and (named_as_subject(column.name) or not has_common_values):
         return f"with {distinct:,} different values in {filled:,} cells, it looks like an id or free text"
     return None
 
