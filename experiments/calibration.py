@@ -21,6 +21,7 @@ from jclf.selection.defaults import default_seeds
 
 NEIGHBOURS = jclf.grid(jclf.KNN, k=range(1, 31), weights=["uniform", "distance"])
 MIXED = [*NEIGHBOURS[::3], *jclf.grid(jclf.Logistic, l2=[1, 100]), *jclf.grid(jclf.MLP, hidden=[2, 5], epochs=50)]
+BLENDED = [*MIXED, jclf.Blend()]
 FRESH_ROWS = 20_000
 FEWEST_REAL_ROWS, SAMPLES = 1_400, 12
 Generator = np.random.Generator
@@ -87,6 +88,9 @@ SCENARIOS = {
     "ROC AUC: noise, 100 rows": Scenario(gaussian(0), 100, MIXED, is_noise=True, metric="roc_auc"),
     "ROC AUC: signal, 200 rows": Scenario(gaussian(1.2), 200, MIXED, metric="roc_auc"),
     "recall of 0.9: signal, 300 rows": Scenario(gaussian(1.7), 300, MIXED, metric="recall"),
+    "with a blend: noise, 100 rows": Scenario(gaussian(0), 100, BLENDED, is_noise=True),
+    "with a blend: 5 classes, 60 rows": Scenario(gaussian(2.5, classes=5), 60, BLENDED),
+    "with a blend: recall of 0.9, 300 rows": Scenario(gaussian(1.7), 300, BLENDED, metric="recall"),
 }
 
 
@@ -158,8 +162,9 @@ def tabulate(folder: Path) -> None:
     preface = f"""Written by `python -m experiments.calibration`.
 
 **The headline.** Each simulated data set gets a 5-fold sweep: 60 KNN candidates for the plain noise and the subjects, \
-the default grid where it is named, and otherwise 24 of three kinds. Figures are errors unless another is named. The \
-truth is 0.5 on noise, and otherwise that of the refitted winner on {FRESH_ROWS:,} fresh rows. Coverage is how often \
+the default grid, blend included, where it is named, and otherwise 24 of three kinds. Figures are errors \
+unless another is named. The truth is 0.5 on noise, and otherwise that of the refitted winner on \
+{FRESH_ROWS:,} fresh rows. Coverage is how often \
 the 95% interval holds it. The {samples.table.nunique()} real tables with at least {FEWEST_REAL_ROWS:,} rows give \
 samples for the default sweep, and there the truth is the refitted winner's error on all their other rows.
 

@@ -212,7 +212,8 @@ STUDIES = {
 }
 OTHERS = {
     "saturation": "Why logistic and arctan units differ",
-    "tables": "The default winner against scikit-learn",
+    "tables": "The default winner against CatBoost and scikit-learn",
+    "defaults": "The default command on images, text and genes",
     "calibration": "Calibration of the headline and the guesses",
     "benchmarks": "Speed and memory against peers",
 }

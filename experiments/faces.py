@@ -1,5 +1,6 @@
-"""The paper's faces: Tables 8 to 19 and Figures 9 to 17, and the same tasks with whole people held out."""
+"""The paper's faces: Tables 8 to 19 and Figures 9 to 17. Also with people held out, and on pretrained features."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,9 +56,22 @@ def train(folder: Path, quick: bool) -> None:
             for (task, held_out), results in sweeps.items()
         ],
         confusions=[common.confusion_records(results).assign(task=task) for task, results in papers.items()],
+        pretrained=[pd.DataFrame(with_pretrained_features(folder, quick))],
         comparisons=[common.comparison_records(results).assign(task=task) for task, results in papers.items()],
     )
     draw(folder, papers)
+
+
+def with_pretrained_features(folder: Path, quick: bool) -> Iterator[dict]:
+    """No part of the paper: the same two kinds of model on pixels and on pretrained features, for new people."""
+    models = [*jclf.grid(jclf.Logistic, l2=[1, 10, 100]), *jclf.grid(jclf.KNN, k=[1, 5, 15])]
+    for task in list(SIZES)[1:]:
+        data = jclf.load(f"faces:{task}").subset(slice(None, None, 19 if quick else 1))
+        for features in ("pixels", "pretrained"):
+            candidates = [model.with_settings(features=features) for model in models]
+            results = jclf.sweep(data, candidates, out=folder / "store" / f"{task}-features")
+            best, row = results.best, {"task": task, "features": features}
+            yield row | dict(zip(("error", "low", "high"), best.score, strict=True)) | {"guessing": best.baseline}
 
 
 def draw(folder: Path, sweeps: dict[str, jclf.Results]) -> None:
@@ -101,12 +115,15 @@ def tabulate(folder: Path) -> None:
     tables["Paired differences in error on held-out images, with 95% intervals"] = pd.concat(
         {task: common.comparison_table(comparisons[comparisons.task == task]) for task in people}, names=["task"]
     )
+    beyond = "Beyond the paper: the best of logistic regression and KNN on people who were held out, with 95% intervals"
+    tables[beyond] = common.read_records(folder, "pretrained").set_index(["task", "features"])
     preface = (
         f"Written by `python -m experiments.faces`: {runs[runs.kind == 'MLP'].epochs.max():,.0f} full-batch steps, "
         f"and {runs.seed.nunique()} seeds, each with its own random split into 436 and 188 images "
         f"({runs.versions.iloc[0]}; {runs.device.iloc[0]}). Tables and figures are numbered as in the paper. "
         "Errors are mean ± standard deviation over seeds, and confusion tables are for seed 0. "
         "A failed run has diverged or collapsed to one class. "
+        "The pretrained features are those of DINOv2-small (Oquab et al., 2024), and have no part in any verdict. "
         "The CMU Face Images are by Tom Mitchell (UCI Machine Learning Repository, doi:10.24432/C5JC79)."
     )
     common.save_tables(folder, "CMU faces", preface, tables)

@@ -1,4 +1,4 @@
-"""How good is the default winner? The default sweep and six scikit-learn defaults, on a folder of tables."""
+"""How good is the default winner? The default sweep, CatBoost and six scikit-learn defaults, on a folder of tables."""
 
 import shutil
 import time
@@ -20,11 +20,14 @@ from experiments import common
 from experiments.claims import write_claims
 from experiments.common import Out, Quick, TablesOnly
 from jclf.cli.process import clean_exits, note
+from jclf.data.arrays import as_frame
 from jclf.data.encoding import encode, fit_encoding
 from jclf.report.axes import literal
 from jclf.selection.defaults import default_seeds
+from jclf.selection.metrics import loss_of
 
 OURS, TREES, BEST_PEER = "jclf's default sweep", "boosted trees", "best of the six peers"
+CATBOOST = "CatBoost"
 PEERS = {
     TREES: ensemble.HistGradientBoostingClassifier(random_state=0),
     "random forest": ensemble.RandomForestClassifier(random_state=0),
@@ -40,25 +43,33 @@ def ingredients(results: jclf.Results) -> dict[str, list[Any]]:
     """Grids that add one thing at a time. Their runs are all among those of the default sweep."""
     annealed = [c for c in results.candidates if isinstance(c, jclf.AnnealedMLP)]
     committees = [c for c in results.candidates if isinstance(c, jclf.Committee)]
-    basic = [c for c in results.candidates if not c.parts and c.preparation == "guarded" and c not in annealed]
-    with_ramps = [c for c in results.candidates if not c.parts and c not in annealed]
+    singles = [c for c in results.candidates if not c.parts and c not in annealed]
+    basic = [c for c in singles if c.preparation == "guarded"]
+    with_ramps = [c for c in singles if c in basic or isinstance(c, jclf.Logistic)]
     return {
         "logistic regression, KNN and the paper's networks": basic,
         "+ logistic regression on ramps": with_ramps,
         "+ one annealed arctan network, trained to the end": [*with_ramps, annealed[-1]],
         "+ its shorter training lengths": [*with_ramps, *annealed],
         "+ committees of its seeds": [*with_ramps, *annealed, *map(jclf.Committee, annealed)],
-        "+ deeper networks in those committees": [*with_ramps, *annealed, *committees],
+        "+ committees with deeper networks": [*with_ramps, *annealed, *committees],
+        "+ a blend": [*with_ramps, *annealed, *committees, jclf.Blend()],
+        "+ neighbours on ramps": [*singles, *annealed, *committees, jclf.Blend()],
     }
 
 
-def study(data: jclf.Dataset, store: Path) -> Iterator[dict[str, Any]]:
+def study(data: jclf.Dataset, store: Path, quick: bool) -> Iterator[dict[str, Any]]:
     options: dict = {"seeds": default_seeds(data), "out": store, "progress": False}
 
     def scores(contender: str, candidates: Any, **more: Any) -> dict[str, Any]:
-        by_error, by_log_loss = (jclf.sweep(data, candidates, metric=m, **options).best for m in ("error", "log_loss"))
-        about = {"contender": contender, "winner": by_error.model}
-        return about | {"error": by_error.error, "log_loss": by_log_loss.score.value} | more
+        by_error, by_log_loss = (jclf.sweep(data, candidates, metric=m, **options) for m in ("error", "log_loss"))
+        about = {"contender": contender, "winner": by_error.best.model, "error": by_error.best.error}
+        log_losses = (results.board.estimate("log_loss", None, results.metric) for results in (by_error, by_log_loss))
+        return (
+            about
+            | {name: own.value for name, own in zip(("log_loss", "best_log_loss"), log_losses, strict=True)}
+            | more
+        )
 
     began = time.perf_counter()
     results = jclf.sweep(data, **options)
@@ -66,10 +77,32 @@ def study(data: jclf.Dataset, store: Path) -> Iterator[dict[str, Any]]:
     yield scores(OURS, results.candidates, seconds=seconds, kind=results.candidate(winner).kind)
     yield from (scores(name, candidates, ingredient=True) for name, candidates in ingredients(results).items())
 
+    yield {"contender": CATBOOST} | catboost_scores(results, quick)
+
     # The peers' errors come through jclf, for the same folds and correction. Their time is scikit-learn's own.
     options["score_train"] = False
     yield scores(BEST_PEER, list(PEERS.values()), seconds=peer_seconds(results))
     yield from (scores(name, peer) for name, peer in PEERS.items())
+
+
+def catboost_scores(results: jclf.Results, quick: bool) -> dict[str, float]:
+    """It gets the table as it was read, as it has its own ways with blanks and categories."""
+    from catboost import CatBoostClassifier
+
+    data, began = results.data, time.perf_counter()
+    frame = as_frame(data.schema, data.x)
+    categories = frame.select_dtypes("category").columns.tolist()
+    frame[categories] = frame[categories].apply(lambda column: column.cat.codes)
+    # Without the larger one_hot_max_size it takes many minutes on categories with several classes.
+    options = {"one_hot_max_size": 32, "iterations": 20 if quick else None, "allow_writing_files": False, "verbose": 0}
+    shares, rows = np.zeros((len(data), len(data.classes))), results.board.rows
+    for train, held_out, _ in results.splits:
+        model = CatBoostClassifier(cat_features=categories, **options).fit(frame.iloc[train], data.y[train])
+        shares[np.ix_(held_out, model.classes_)] = model.predict_proba(frame.iloc[held_out])  # type: ignore[arg-type]
+    error, log_loss = (
+        loss_of(m, data.y[rows], shares[rows].argmax(1), shares[rows], None) for m in ("error", "log_loss")
+    )
+    return {"error": error, "log_loss": log_loss, "best_log_loss": log_loss, "seconds": time.perf_counter() - began}
 
 
 def peer_seconds(results: jclf.Results) -> float:
@@ -104,7 +137,7 @@ def train(folder: Path, source: Path, quick: bool) -> None:
     rows = []
     for name, data in tables.items():
         note(name)
-        rows += [{"table": name, "rows": len(data)} | row for row in study(data, folder / "store" / name)]
+        rows += [{"table": name, "rows": len(data)} | row for row in study(data, folder / "store" / name, quick)]
     largest = sorted(tables, key=lambda name: -len(tables[name]))[:LARGEST]
     checks = [{"table": name} | against_fresh_rows(tables[name]) for name in largest]
     versions = jclf.read_runs(folder / "store" / largest[0]).versions.iloc[0]
@@ -121,28 +154,29 @@ def tabulate(folder: Path) -> None:
     scores["contender"] = scores.contender.str.removeprefix("'")  # which keeps a spreadsheet from running "+ ..."
     by_contender = scores.groupby("contender", sort=False)
     means = pd.DataFrame({"error": by_contender.error.agg(shifted_mean)})
-    means["of boosted trees'"], means["of the best peer's"] = (
-        means.error / means.error[TREES],
-        means.error / means.error[BEST_PEER],
-    )
+    for title, peer in {"CatBoost's": CATBOOST, "boosted trees'": TREES, "the best peer's": BEST_PEER}.items():
+        means[f"of {title}"] = means.error / means.error[peer]
     means["log loss"], seconds = by_contender.log_loss.mean(), by_contender.seconds.sum()
-    errors = scores.pivot(index="table", columns="contender", values="error")[[OURS, TREES, BEST_PEER]]
+    means["log loss, if chosen by it"] = by_contender.best_log_loss.mean()
+    errors = scores.pivot(index="table", columns="contender", values="error")[[OURS, CATBOOST, TREES, BEST_PEER]]
     is_ingredient = by_contender.ingredient.any()
     with common.figure(folder / "errors.png", (7.5, 1.4 + 0.27 * len(errors))) as ax:
         ratios = (errors + 0.01).div(errors[TREES] + 0.01, axis=0).sort_values(OURS, ascending=False)
         ax.axvline(1, color="grey", linestyle=":", label=TREES)
-        for name, marker in ((OURS, "o"), (BEST_PEER, "x")):
+        for name, marker in ((OURS, "o"), (CATBOOST, "+"), (BEST_PEER, "x")):
             ax.scatter(ratios[name], [literal(table) for table in ratios.index], marker=marker, label=name)
         ax.set_xlabel("error + 0.01, as a share of boosted trees' (lower is better)")
-        ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+        ax.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
     preface = (
         f"Written by `python -m experiments.tables DIR`, on {len(errors)} tables ({scores.versions.iloc[0]}). "
         "jclf's defaults were developed on the 20 public tables of the published run, so expect a smaller lead on "
         "others. All contenders share 5 folds, and every choice among candidates is corrected as the headline is. "
-        "Errors are averaged as exp(mean(log(error + 0.01))) − 0.01. Log loss is the mean for the winner by log loss; "
-        "SVC's comes from the softmax of its scores. The peers are at their defaults, on filled-in, one-hot columns, "
-        f"standardised but for the trees. The default sweeps took {seconds[OURS]:.0f} s, compiling included, and the "
-        f"six peers on two jobs {seconds[BEST_PEER]:.0f} s: a ratio of {seconds[OURS] / seconds[BEST_PEER]:.1f}."
+        "Errors are averaged as exp(mean(log(error + 0.01))) − 0.01. Log loss is a plain mean, and "
+        "SVC's comes from the softmax of its scores. CatBoost is at its defaults but for `one_hot_max_size=32`, with "
+        "blanks and categories as they are. The six peers are scikit-learn's. They are at their defaults, "
+        "on filled-in, one-hot columns, standardised but for the trees. Compiling included, the default sweeps took "
+        f"{seconds[OURS]:.0f} s. That is {seconds[OURS] / seconds[CATBOOST]:.1f} times as long as CatBoost's folds, "
+        f"and {seconds[OURS] / seconds[BEST_PEER]:.1f} times as long as those of the six peers on two jobs."
     )
     tables = {
         "Over all the tables": means[~is_ingredient],
@@ -154,7 +188,7 @@ def tabulate(folder: Path) -> None:
             "table"
         ),
     }
-    common.save_tables(folder, "The default winner against scikit-learn", preface, tables)
+    common.save_tables(folder, "The default winner against CatBoost and scikit-learn", preface, tables)
     write_claims(folder.parent)
 
 

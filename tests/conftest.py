@@ -20,6 +20,17 @@ settings.load_profile("jclf")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Pretrained features go to a cache that is not the user's. Their weights are too large to fetch each time."""
+    from huggingface_hub.constants import HF_HOME
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", HF_HOME)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def require():
     """Skip, with the reason, when something is absent. Where everything should be present, fail instead."""
@@ -83,11 +94,6 @@ def compiled(caplog):
 
 
 @pytest.fixture(scope="session")
-def process_env(tmp_path_factory):
-    """For child processes: the checkout on the path, and caches that are not the user's."""
-    cache = tmp_path_factory.mktemp("cache")
-    return os.environ | {
-        "XDG_CACHE_HOME": str(cache),
-        "PYTHONPATH": str(Path(__file__).parents[1]),
-        "MPLBACKEND": "agg",
-    }
+def process_env(own_cache):
+    """For child processes: the checkout on the path."""
+    return os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "MPLBACKEND": "agg"}

@@ -22,6 +22,7 @@ STUDIES = {
     "saturation": "mnist",
     "calibration": "suite",
     "tables": "suite",
+    "defaults": "more",
 }
 
 

@@ -90,9 +90,7 @@ def sweep(
     out: Annotated[Path | None, option("The output folder. Default: one under jclf-results/.", "DIR")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")] = False,
     drop: Annotated[Columns, option("Leave this column out. Repeatable.", "COLUMN")] = None,
-    keep: Annotated[
-        Columns, option("Use this column although it looks like an id or text.", "COLUMN")
-    ] = None,
+    keep: Annotated[Columns, option("Use this column although it looks like an id or text.", "COLUMN")] = None,
     categorical: Annotated[Columns, option("Read this column as categories.", "COLUMN")] = None,
     numeric: Annotated[Columns, option("Read this column as numbers, and words in it as blanks.", "COLUMN")] = None,
     decimal: Decimal = None,

@@ -22,7 +22,6 @@ from jclf.engine.store import Store, data_digest
 from jclf.errors import InputError
 from jclf.fitted.model_file import MODEL_FILE
 from jclf.models.built_in import BuiltIn
-from jclf.models.mlp import MLP
 from jclf.pretrained.features import with_pretrained
 from jclf.report.tables import TIE_RULE, in_plain_words, network_errors, ranking
 from jclf.report.text import to_csv, to_terminal
@@ -125,8 +124,8 @@ def _with_features(data: Dataset, request: Request) -> Dataset:
 def _candidates(data: Dataset, request: Request) -> list[BuiltIn]:
     train_rows = min(len(split.train) for split in make_splits(data, request.folds))
     weights = _class_weight(request.class_weight, data)
-    candidates = default_candidates(data, train_rows, class_weight=weights, metric=request.metric, **request.grid)
-    return [dataclasses.replace(c, **request.training) if isinstance(c, MLP) else c for c in candidates]
+    settings = request.grid | {"class_weight": weights, "metric": request.metric, "training": request.training}
+    return default_candidates(data, train_rows, **settings)
 
 
 def _reach_of_flags(request: Request, candidates: list[BuiltIn]) -> Iterator[str]:

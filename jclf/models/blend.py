@@ -80,8 +80,7 @@ class Blend(Mixture):
         return {"kind": "Blend", "settings": {"members": members, "weights": self.weights and list(self.weights)}}
 
     def in_words(self, shape: Shape) -> str:
-        members = [f"{share:.0%} {member.in_words(shape)}" for member, share in self.shares.items()]
-        return f"a weighted average of models: {'; '.join(members)}"
+        return f"a weighted average: {', '.join(f'{share:.0%} {member}' for member, share in self.shares.items())}"
 
     def __repr__(self) -> str:
         if not self.is_settled:

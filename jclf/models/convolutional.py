@@ -25,7 +25,7 @@ class ConvNet(Trainable):
         hidden: The units of the dense layer that follows them.
         shift: The most pixels by which a training image is moved.
         smoothing: Label smoothing, as in `AnnealedMLP`.
-        epochs: By default 10, or more if that would be under 600 steps.
+        epochs: By default 8, or more if that would be under 600 steps.
         precision: Of the matrix products in training: "float32", "tensorfloat32" or "bfloat16"; see `precision_for`.
     """
 
@@ -59,7 +59,7 @@ class ConvNet(Trainable):
         return Convolutions(self.channels, self.hidden, classes, self.shift, self.dropout, self.smoothing, coin_flips)
 
     def resolved(self, shape: Shape) -> Self:
-        return replace(self, epochs=self.epochs or max(10, 600 // math.ceil(shape.rows / self.batch_size)))
+        return replace(self, epochs=self.epochs or max(8, 600 // math.ceil(shape.rows / self.batch_size)))
 
     def complexity(self, shape: Shape) -> float:
         (height, width, inputs), weights = (*(shape.image or (1, 1)), 1)[:3], 0

@@ -100,8 +100,8 @@ class Logistic(BuiltIn):
 
     def in_words(self, shape: Shape) -> str:
         on = " on a piecewise-linear curve of each number" if self.scale == "ramps" else ""
-        name = "lasso logistic regression" if self.l1 else "logistic regression"
-        return f"{name}{on}{self.on_features}, with {self.complexity(shape):,} coefficients"
+        some = "a lasso that keeps only some of its " * bool(self.l1)
+        return f"logistic regression{on}{self.on_features}, with {some}{self.complexity(shape):,} coefficients"
 
     def check(self, shape: Shape, train_rows: int) -> None:
         if self.threshold != 0.5 and shape.classes != 2:

@@ -1,6 +1,6 @@
 """The grid to try when the user names none: wide where runs are cheap, narrow where they are not."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from jclf.data.dataset import Dataset
@@ -58,13 +58,18 @@ def default_candidates(
     class_weight: Any = "auto",
     metric: str = "error",
     features: Collection[str] = (),
+    training: Mapping[str, Any] | None = None,
 ) -> list[BuiltIn]:
-    """Any part of the grid that is left empty is chosen from the data's size."""
+    """Any part of the grid that is left empty is chosen from the data's size. `training` is for the `MLP`s."""
     if class_weight == "auto":  # Models should be trained for what they are judged by.
         class_weight = "balanced" if metric == "balanced_error" else None
     shape, common = Shape.of(data), {"class_weight": class_weight}
     small, has_pretrained = is_small(shape), data.pretrained is not None
     ks = [n for n in (1, 3, 5, 10, 15, 20, 30, 50) if n <= max(1, train_rows // 2)]
+    # Networks on pixels are then only there to show what the pretrained features gain.
+    is_outclassed = has_pretrained and not (kinds or features or hidden)
+    # Trained to convergence on few rows, a network needs a strong penalty if they are noisy.
+    penalties = {"l2": [MLP.l2, 1] if small and not hidden else MLP.l2}
     on_pixels: dict[str, Callable[[], list[BuiltIn]]] = {
         "logistic": lambda: [
             *grid(Logistic, l2=[0.01, 0.1, 1, 10] if small else [0.1, 1, 10], **common),
@@ -77,10 +82,9 @@ def default_candidates(
         ],
         "mlp": lambda: grid(
             MLP,
-            hidden=hidden or ([10] if has_pretrained else [3, 6, 10, 20] if small else [3, 10, 30]),
+            hidden=hidden or ([10] if is_outclassed else [3, 6, 10, 20] if small else [3, 10, 30]),
             activation=activation or ["logistic", "arctan"],
-            # Trained to convergence on few rows, a network needs a strong penalty if they are noisy.
-            l2=[MLP.l2, 1] if small and not hidden else MLP.l2,
+            **penalties | dict(training or ({"solver": "adam", "epochs": 20} if is_outclassed else {})),
             **common,
         ),
         "annealed": lambda: _annealed(data, class_weight),

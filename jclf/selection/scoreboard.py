@@ -149,6 +149,9 @@ class Scoreboard:
         if not finite:
             raise InputError("Every candidate diverged, so there is no winner. Lower the learning rate.")
         sound = [index for index in finite if statuses[index] != {"collapsed"}] or finite
+        # A blend that picked one member is that member, with one of its seeds.
+        repeats = [each for each in self.plan.choices if isinstance(each, Blend) and len(each.members) == 1]
+        sound = [index for index in sound if candidates[index] not in repeats] or sound
         return np.array(sorted(sound, key=lambda index: candidates[index].complexity(shape)))
 
     @cached_property
@@ -161,10 +164,7 @@ class Scoreboard:
 
         So a blend gets a head start. Since a mean of models also varies less, that is twice the luck.
         """
-        scores, candidates = self.resamples(metric)[0], self.plan.candidates
-        blends = [
-            isinstance(each, Blend) and each in self.plan.choices and len(each.members) > 1 for each in candidates
-        ]
+        scores, blends = self.resamples(metric)[0], [each in self.plan.choices for each in self.plan.candidates]
         if not any(blends) or not len(self.singles):
             return scores
         head_start = 2 * bootstrap.luck(scores, self.singles) * np.array(blends)
