@@ -124,8 +124,8 @@ def _with_features(data: Dataset, request: Request) -> Dataset:
 def _candidates(data: Dataset, request: Request) -> list[BuiltIn]:
     train_rows = min(len(split.train) for split in make_splits(data, request.folds))
     weights = _class_weight(request.class_weight, data)
-    settings = request.grid | {"class_weight": weights, "metric": request.metric, "training": request.training}
-    return default_candidates(data, train_rows, **settings)
+    grid = request.grid | {"class_weight": weights, "metric": request.metric}
+    return default_candidates(data, train_rows, training=request.training, **grid)
 
 
 def _reach_of_flags(request: Request, candidates: list[BuiltIn]) -> Iterator[str]:

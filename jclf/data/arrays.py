@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtyping import Num
 
 from jclf.data import limits
+from jclf.data.encoding import MANY_LEVELS
 from jclf.data.names import name_matcher, suggestion
 from jclf.data.oddities import has_measurements
 from jclf.data.schema import UNSEEN, Column, Reading, Schema
@@ -69,7 +70,9 @@ def with_ranges(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Schema:
 def conform_array(schema: Schema, x: Any, source: str) -> tuple[Num[np.ndarray, "rows columns"], list[Note]]:
     """An array of new rows under `schema`, and notes on it. One row may come without its row axis."""
     if any(not column.is_number or column.reading.kind != "number" for column in schema.columns):
-        frame = pd.DataFrame(np.atleast_2d(np.asarray(x, dtype=object))).infer_objects()
+        cells = np.asarray(x, dtype=object)
+        is_column = cells.ndim == 1 and len(schema.places) == 1
+        frame = pd.DataFrame(cells if is_column else np.atleast_2d(cells)).infer_objects()
         conformed, _, notes = conform_table(schema, Table.from_frame(frame, source))
         return conformed, notes
     array = _as_numbers(x, source)
@@ -77,9 +80,12 @@ def conform_array(schema: Schema, x: Any, source: str) -> tuple[Num[np.ndarray, 
         array = array[None]
     array, found = read_array(array, source)
     if found.image_shape and schema.image_shape and found.image_shape != schema.image_shape:
+        way_out = (
+            "Pass them as image files." if schema.from_larger_files else "Resize them, or pass them as image files."
+        )
         raise InputError(
             f"{source}: the images have shape {found.image_shape}, but the training images have shape "
-            f"{schema.image_shape}. Resize them, or pass them as image files."
+            f"{schema.image_shape}. {way_out}"
         )
     if found.width != schema.width:
         raise InputError(f"{source} has {counted(found.width, 'feature')}, but the training data has {schema.width:,}.")
@@ -105,10 +111,8 @@ def conform_table(schema: Schema, table: Table) -> tuple[np.ndarray, str | None,
     spelt = source_columns(table, [sources[position] for position in numeric])
     for position, values in zip(numeric, read_new_values(spelt, readings, schema.separator), strict=True):
         x[:, position] = values
-    for name, places in schema.places.items():
-        if columns[places[0]].word is not None:
-            texts = texts_of(read_cells(table.frame[in_table[name]]))
-            x[:, places] = word_features(texts, [columns[place].word for place in places])
+    for name, texts in texts_in(schema, table).items():
+        x[:, schema.places[name]] = word_features(texts, [columns[place].word for place in schema.places[name]])
     notes = []
     for position, (column, name) in enumerate(zip(columns, sources, strict=True)):
         if column.levels is None:
@@ -119,12 +123,23 @@ def conform_table(schema: Schema, table: Table) -> tuple[np.ndarray, str | None,
         if (unseen := codes == UNKNOWN_LABEL).any():
             where = some_rows(table.frame.index.to_numpy()[cells.per_row(unseen, False)])
             lacking = f"{name!r} has categories that the training data lacks: {listing(texts[unseen])} ({where})."
-            notes.append(Note("unseen", f"{lacking} It has {listing(column.levels)}."))
+            known = (
+                "They count as rare ones." if len(column.levels) > MANY_LEVELS else f"It has {listing(column.levels)}."
+            )
+            notes.append(Note("unseen", f"{lacking} {known}"))
         recoded = np.select([unseen, codes == BLANK_LABEL], [UNSEEN, np.nan], codes)
         x[:, position] = cells.per_row(recoded, np.nan)
     if not schema.source_columns:  # Trained on an array, which has no medians to fill a blank with.
         x, _ = conform_array(schema, x, table.source)
     return x, target, notes
+
+
+def texts_in(schema: Schema, table: Table) -> dict[str, np.ndarray]:
+    """The columns of free text in a table of new rows."""
+    if not (names := {column.name for column in schema.columns if column.word is not None}):
+        return {}
+    in_table = dict(zip(schema.places, _locate(schema, list(schema.places), table)[0], strict=True))
+    return {name: texts_of(read_cells(table.frame[own])) for name, own in in_table.items() if name in names}
 
 
 def as_frame(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> pd.DataFrame:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, Num
 
-from jclf.data.arrays import as_frame, conform_array, conform_table, numbered_columns, read_array, with_ranges
+from jclf.data.arrays import as_frame, conform_array, conform_table, numbered_columns, read_array, texts_in, with_ranges
 from jclf.data.dependence.guess import ROW_GUESSES, Guess, Rows
 from jclf.data.dependence.units import Overlap, RealRows, Units, find_overlap, find_real_rows, find_units
 from jclf.data.names import suggestion
@@ -174,7 +174,10 @@ class Dataset:
         elif subjects is not None and subjects in test.left_out:
             groups = joint_codes(self.left_out[subjects], test.left_out[subjects])
         x, y = np.concatenate([self.x, test.x]), np.concatenate([self.y, test.y])
-        both = Rows(self.schema, x, y, np.arange(len(y)), groups)
+        texts = {
+            name: np.concatenate([own, test.texts[name]]) for name, own in self.texts.items() if name in test.texts
+        }
+        both = Rows(self.schema, x, y, np.arange(len(y)), groups, texts=texts)
         if self.pretrained is not None and test.pretrained is not None:
             files = None if self.files is None or test.files is None else np.concatenate([self.files, test.files])
             both = replace(both, pretrained=np.concatenate([self.pretrained, test.pretrained]), files=files)
@@ -187,8 +190,8 @@ class Dataset:
     def as_rows(self) -> Rows:
         """What guesses look at. A date shows the order of the rows, and is nobody's id."""
         ids = {name: id_codes(own) for name, own in self.left_out.items() if own.categories.dtype.kind != "M"}
-        about_images = self.pretrained, self.files
-        return Rows(self.schema, self.x, self.y, self.row_names, self.whole_groups, ids, self.timelines, *about_images)
+        beyond_x = self.pretrained, self.files, self.texts
+        return Rows(self.schema, self.x, self.y, self.row_names, self.whole_groups, ids, self.timelines, *beyond_x)
 
     @property
     def counted_rows(self) -> Int[np.ndarray, " rows"]:
@@ -257,6 +260,7 @@ class Dataset:
             table = Table.from_frame(pd.DataFrame(x), name)
             x, _, notes = conform_table(self.schema, table)
             rows = Queries(x, None, table.frame.index.to_numpy(), tuple(notes), left_out=read_ids(table, self.left_out))
+            rows = replace(rows, texts=texts_in(self.schema, table))
             y = read_labels(table, table.find(y), literal=self.schema.text_labels)[0] if isinstance(y, str) else y
         else:
             x, notes = conform_array(self.schema, x, name)
@@ -285,7 +289,7 @@ class Dataset:
             ids=rows.ids,
             left_out=rows.left_out,
             timelines={},
-            texts={},
+            texts=rows.texts,
             files=rows.files,
             pretrained=None,
             test=None,
@@ -317,7 +321,7 @@ class Dataset:
             x, notes = conform_array(schema, self.x.reshape(len(self), *self.schema.image_shape or [-1]), self.name)
         labels, groups = self.classes[self.y], None if self.groups is None else self.group_names[self.groups]
         rows = Queries(x, labels, self.row_names, tuple(notes), groups, self.ids, left_out, self.weights, self.files)
-        return rows.checked(schema)
+        return rows.checked(schema, texts=self.texts)
 
     def _take(self, read: Labelled) -> None:
         x, row_names, features = np.column_stack(read.features.values), read.table.frame.index.to_numpy(), read.features

@@ -32,7 +32,8 @@ class Queries:
     """As in a `Dataset`, for the columns that were asked for."""
     weights: np.ndarray | None = None
     files: np.ndarray | None = None
-    """As in a `Dataset`."""
+    texts: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Both as in a `Dataset`."""
 
     def __len__(self) -> int:
         return len(self.x)

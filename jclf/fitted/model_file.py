@@ -36,7 +36,7 @@ def load_model(path: str | os.PathLike[str], **code: Any) -> Model:
     if not file.is_file():
         raise InputError(f"There is no saved model at {file}. Make one with `jclf sweep DATA --out FOLDER`.")
     arrays = dict(read_npz(file))
-    given = {name: list(own) if isinstance(own, list) else own for name, own in code.items() if own is not None}
+    given = {name: list(own) if type(own) in (list, tuple) else own for name, own in code.items() if own is not None}
     try:
         model = _restore(arrays, file, given)
         # One prediction proves that the arrays fit the settings and each other.
@@ -80,6 +80,7 @@ def _restore(arrays: dict[str, np.ndarray], file: Path, code: dict[str, Any]) ->
             noun = "function" if name == "activation" else name
             raise InputError(
                 f"{file} was trained with the {noun} {saved_code[name]!r}. Pass that, unchanged, as {name}=."
+                + " If its members differ in that, pass a list with one for each." * (len(parts) > 1)
             )
     return model
 
@@ -95,7 +96,9 @@ def saved_candidate(saved: Mapping[str, Any], code: Mapping[str, Any], source: s
     settings = saved["settings"]
     if saved["kind"] in MIXTURES:
         members = [saved_candidate(member, code, source) for member in settings["members"]]
-        return kinds()[saved["kind"]](**settings | {"members": members})
+        # A file lacks the candidates that were passed over, so another sweep can only weigh the members again.
+        chosen = {"picked_from": tuple(members)} if saved.get("was_chosen") else {}
+        return kinds()[saved["kind"]](**settings | {"members": members} | chosen)
     if saved["kind"] not in kinds():
         raise InputError(f"{source} holds a model of kind {saved['kind']!r}. Import that class before loading it.")
     given = {name: code.get(name, Unsaved(value["code"])) for name, value in settings.items() if _is_code(value)}

@@ -49,7 +49,7 @@ def upgraded_candidate(saved: Json) -> Json:
     fields = getattr(kinds().get(kind), "__dataclass_fields__", ())
     unused = [name for name in ("scale", "class_weight") if name not in fields]  # A user's own kind inherited these.
     solver = settings.get("solver")
-    if kind == "Committee":
+    if kind in ("Committee", "Blend"):
         settings["members"] = [upgraded_candidate(member) for member in settings["members"]]
     elif kind == "Logistic":
         unused += ["learning_rate"] * (solver != "gd")
@@ -65,7 +65,7 @@ def upgraded_candidate(saved: Json) -> Json:
     if kind in ("MLP", "Network", "Perceptron"):
         unused += ["tolerance"] * (settings.get("patience") is None)
         unused += ["validation_fraction"] * (not settings.get("early_stopping"))
-    return {"kind": kind, "settings": {name: value for name, value in settings.items() if name not in unused}}
+    return saved | {"settings": {name: value for name, value in settings.items() if name not in unused}}
 
 
 def _encoding(saved: Json) -> Json:

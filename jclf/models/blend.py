@@ -77,7 +77,8 @@ class Blend(Mixture):
 
     def to_json(self) -> dict[str, Any]:
         members = [member.to_json() for member in self.members]
-        return {"kind": "Blend", "settings": {"members": members, "weights": self.weights and list(self.weights)}}
+        settings = {"members": members, "weights": self.weights and list(self.weights)}
+        return {"kind": "Blend", "settings": settings, "was_chosen": bool(self.picked_from)}
 
     def in_words(self, shape: Shape) -> str:
         return f"a weighted average: {', '.join(f'{share:.0%} {member}' for member, share in self.shares.items())}"

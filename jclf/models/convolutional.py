@@ -78,6 +78,7 @@ class ConvNet(Trainable):
         super().__post_init__()
         object.__setattr__(self, "channels", widths_of(self.channels))
         require_unset(self, "features", "a convolution needs the pixels")
+        require_choice(self, "scale", ("auto", "standard", "minmax", "none"))
         require_choice(self, "precision", (None, *PRECISIONS))
         for name in ("hidden", "batch_size"):
             require_count(self, name)

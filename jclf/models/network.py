@@ -181,11 +181,15 @@ class Network(Trainable):
     def settings(self) -> dict[str, Any]:
         """Those of the optimiser and the module's fields count too, so that they can be gridded and tabulated."""
         own = self._own_settings | dict(self.optimizer_settings)
+        if self.features == "pixels" and "features" in self._module_fields:  # Flax's usual name for a layer's width
+            del own["features"]
         return own | {name: value for name, value in self._module_fields.items() if name not in own}
 
     def with_settings(self, **changes: Any) -> Self:
         own = self._own_settings.keys() | self.optimizer_settings.keys()
         module = changes.pop("module", self.module)
+        if not isinstance(changes.get("features"), str):
+            own -= {"features"} & fields_of(module).keys()
         of_module = {name: changes.pop(name) for name in list(changes) if name in fields_of(module).keys() - own}
         function = changes.get("optimizer", self._optimizer_function())
         takes: Mapping[str, Any] = inspect.signature(function).parameters if callable(function) else {}

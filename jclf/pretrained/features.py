@@ -1,6 +1,7 @@
 """The pretrained features of images. Each image goes through the network once, and then comes from a cache on disk."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import cache
@@ -18,7 +19,7 @@ from jclf.data.schema import PRETRAINED_WIDTH, Schema
 from jclf.errors import InputError
 from jclf.fast.steering import wide_vectors
 from jclf.pretrained import dinov2
-from jclf.pretrained.weights import WEIGHTS, read_weights
+from jclf.pretrained.weights import FOLDER_VARIABLE, WEIGHTS, read_weights
 from jclf.readers import images
 from jclf.readers.files import read_bytes, read_npz
 from jclf.training.devices import full_precision
@@ -34,6 +35,8 @@ SHAPE = (dinov2.SIDE, dinov2.SIDE, 3)
 def with_pretrained(data: Dataset, progress: bool = False) -> Dataset:
     """The data, and its test set, with their `pretrained` features."""
     if data.pretrained is None:
+        if data.schema.image_shape and os.environ.get(FOLDER_VARIABLE):
+            read_weights()  # The cache could hide a wrong folder until the first new image.
         data = data.replace(pretrained=pretrained_features(data.schema, data, progress))
     if data.test is not None and data.test.pretrained is None:
         data = data.replace(test=data.test.replace(pretrained=pretrained_features(data.schema, data.test, progress)))

@@ -31,6 +31,7 @@ def read_weights() -> dict[str, np.ndarray]:
 
     folder = os.environ.get(FOLDER_VARIABLE)
     path = Path(folder, FILE).expanduser() if folder else _downloaded()
+    path = path.parent if path.parent.is_file() else path  # The file itself was named.
     if not path.is_file():
         raise InputError(f"There is no {path}. Put that file of {WEIGHTS['name']} there, or name another folder.")
     content = read_bytes(path)

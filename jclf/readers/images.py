@@ -83,7 +83,7 @@ class Images(NamedTuple):
     files: np.ndarray
     """As in a `Dataset`."""
     were_shrunk: bool
-    """Whether the files hold more than `pixels` do."""
+    """Whether most of the files hold more than `pixels` do."""
 
 
 def read_images(paths: list[Path], source: str, shape: tuple[int, ...] | None = None) -> Images:
@@ -112,7 +112,7 @@ def read_images(paths: list[Path], source: str, shape: tuple[int, ...] | None = 
     note = f"Resized {counted(resized, 'image')} to {wanted[1]} pixels wide by {wanted[0]} high."
     records = [(p.absolute(), w / h, zlib.crc32(read_bytes(p))) for p, (h, w) in zip(paths, each_size, strict=True)]
     files = np.array(records, [("path", object), ("aspect", float), ("checksum", np.uint32)])
-    were_shrunk = any(height > wanted[0] or width > wanted[1] for height, width in sizes)
+    were_shrunk = 2 * sum(max(size) > MAX_SIDE for size in each_size) >= len(paths)
     return Images(pixels, [Note("resized", note)] if resized else [], files, were_shrunk)
 
 

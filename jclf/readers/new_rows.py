@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jclf.data.arrays import conform_array, conform_table
+from jclf.data.arrays import conform_array, conform_table, texts_in
 from jclf.data.dataset import Dataset
 from jclf.data.names import match_name, name_matcher, named_as_id
 from jclf.data.queries import Queries
@@ -80,6 +80,12 @@ def _from_table(
         levels = {level for column in schema.columns for level in column.levels or ()}
         if levels.intersection(table.names) and not any(map(name_matcher(table.names), expected)):
             table = read_table(source, replace(options, header=False), [], new_rows=True)
+    is_only_text = len(schema.places) == 1 and schema.columns[0].word is not None
+    if is_only_text and schema.named and not table.named and len(table.names) > 1 and isinstance(source, Path):
+        raise InputError(
+            f"{source} has no header, so the cells of a line cannot be told from the commas and spaces in its text. "
+            f"Save it as a table whose column of text is headed {schema.columns[0].name!r}."
+        )
     new_columns = set(table.names) - set(schema.source_columns)
     if schema.target not in table.names and schema.text_labels and new_columns.issuperset(schema.text_labels):
         table = with_one_target(table, schema.text_labels, schema.target)
@@ -88,20 +94,21 @@ def _from_table(
         table = replace(table, frame=table.frame.reindex(table.frame.index.union(table.blank_rows)))
     row_names = table.frame.index.to_numpy()
     home = source.parent if isinstance(source, Path) else Path()
+    beyond_x: tuple
     if schema.image_shape and (files := column_of_files(table, home)):
         row_names, target = table.frame[files].to_numpy(), schema.target and match_name(schema.target, table.names)
         paths = listed_paths(table, files, home)
         images = _from_images(schema, ImageFiles(paths, row_names, np.full(len(paths), None), []), Path(table.source))
-        x, notes, image_files = images.x, list(images.notes), images.files
+        x, notes, beyond_x = images.x, list(images.notes), (images.files, {})
     else:
-        image_files = None
         x, target, notes = conform_table(schema, table)
+        beyond_x = None, texts_in(schema, table)
     labels = None if target is None else read_labels(table, target, exact=True, literal=schema.text_labels)[0]
     column = groups and match_name(groups, table.names)
     subjects = read_groups(table, column) if column else None
     weights = table.frame[table.weights].to_numpy() if table.weights else None
     all_notes, own_ids = (*table.notes, *notes), _ids(schema, table, target)
-    return Queries(x, labels, row_names, all_notes, subjects, own_ids, read_ids(table, ids), weights, image_files)
+    return Queries(x, labels, row_names, all_notes, subjects, own_ids, read_ids(table, ids), weights, *beyond_x)
 
 
 def _ids(schema: Schema, table: Table, target: str | None) -> pd.DataFrame:

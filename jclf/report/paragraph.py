@@ -18,7 +18,7 @@ KINDS = {
     "AnnealedMLP": "networks trained with cyclic annealing (Holzmüller et al., 2024)",
     "Committee": "averages of several models",
     "ConvNet": "convolutional networks",
-    "Blend": "a weighted average of the others, by ensemble selection (Caruana et al., 2004)",
+    "Blend": "weighted averages of models",
     "Network": "Flax networks",
 }
 SCALINGS = {
@@ -44,7 +44,7 @@ def _data(results: Results) -> Iterator[str]:
     target = f" of {data.schema.target}" if data.schema.target else ""
     yield f"The data were {len(data.counted_rows):,} {what}, in {len(data.classes):,} classes{target}."
     if not image:
-        blank = np.isnan(data.x[data.counted_rows])
+        blank = np.column_stack([np.isnan(data.x), *(texts == "" for texts in data.texts.values())])[data.counted_rows]
         yield (
             f"{blank.sum():,} cells in {counted(blank.any(axis=1).sum(), 'row')} were blank."
             if blank.any()
@@ -121,7 +121,7 @@ def _outcome(results: Results) -> Iterator[str]:
     if best.members:
         yield f"It averages {'; '.join(f'{label} ({share:.0%})' for label, share in best.members.items())}."
     if results.candidate() in results.validation.plan.choices:
-        yield "Each row was scored with weights that were chosen without it."
+        yield "Those were chosen by ensemble selection (Caruana et al., 2004), and without the row that was scored."
     yield f"Its {NAMES[best.metric]} was {value:.3f} (95% interval {low:.3f} to {high:.3f})."
     if best.among > 1 and not best.on_test:
         yield "That figure is corrected for the choice by the bootstrap of Tsamardinos et al. (2018)."

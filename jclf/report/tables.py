@@ -108,6 +108,8 @@ def kept_by_lasso(results: Results) -> tuple[str, pd.DataFrame] | None:
         model = fit_rows(data, data.units.rows, lasso, 0)
     slopes, strength = model.coefficients().iloc[:-1], np.abs(model.params["coefficients"][:-1]).max(axis=1)
     kept = slopes.iloc[np.argsort(-strength, kind="stable")[: np.count_nonzero(strength)]]
+    if kept.empty:
+        return None
     return results.labels[lasso], kept.map(lambda slope: f"{slope:.3g}" if slope else "").rename_axis("column")
 
 

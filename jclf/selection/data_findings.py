@@ -104,7 +104,7 @@ def _target_leaks(data: Dataset, rows: np.ndarray) -> Iterator[Finding]:
         rows = np.random.default_rng(0).choice(rows, SAMPLED_ROWS, replace=False)
     y = data.y[rows]
     guessing = len(y) - np.bincount(y).max()
-    if len(data.features) < 2 or guessing < 10:
+    if data.schema.width < 2 or guessing < 10:
         return
     mistakes = np.array([one_column_mistakes(column, y) for column in data.x[rows].T])
     leaks = np.flatnonzero(mistakes <= 0.03 * guessing)
@@ -118,9 +118,10 @@ def _target_leaks(data: Dataset, rows: np.ndarray) -> Iterator[Finding]:
     far_apart = len(measured) > 1 and np.delete(mistakes, leaks).min(initial=guessing) <= guessing / 2
     if len(leaks) <= max(1, len(mistakes) // 2) and not far_apart:
         for index in leaks[:5]:
-            name = data.schema.columns[index].name
+            column = data.schema.columns[index]
+            name = repr(column.name) + ("" if column.word is None else f" with its word {column.word!r}")
             yield Finding(
                 "target_leak",
-                f"Column {name!r} alone gives the class of {1 - mistakes[index] / len(y):.1%} of "
+                f"Column {name} alone gives the class of {1 - mistakes[index] / len(y):.1%} of "
                 "the rows. If it would not be known when predicting, leave it out with --drop.",
             )

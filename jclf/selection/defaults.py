@@ -99,6 +99,9 @@ def default_candidates(
     if unknown := [kind for kind in kinds if kind not in on_pixels]:
         raise InputError(f"Unknown model {unknown[0]!r}. Use any of: {', '.join(on_pixels)}.")
 
+    if "conv" in kinds and features and "pixels" not in features:
+        raise InputError("A convolution needs the pixels. Add them to --features, or leave conv out of --model.")
+
     kinds, candidates = kinds or default_kinds(data), []
     for kind in kinds:
         if "pixels" in (features or ["pixels"]):

@@ -92,7 +92,12 @@ def _what_may_hide_signal(data: Dataset) -> str:
     for column, values in zip(data.schema.columns if data.schema.source_columns else (), data.x.T, strict=False):
         if column.levels is not None:
             texts += [column.name] * (len(column.levels) > len(data) / 2)
-        elif column.reading.kind == "number" and not (values % 1 > 0).any() and len(np.unique(values)) > 2:
+        elif (
+            column.is_number
+            and column.reading.kind == "number"
+            and not (values % 1 > 0).any()
+            and len(np.unique(values)) > 2
+        ):
             codes.append(column.name)
     if codes:
         doubts.append(
@@ -100,8 +105,8 @@ def _what_may_hide_signal(data: Dataset) -> str:
         )
     if texts:
         doubts.append(
-            f"Read {listing(texts)} as categories, most of which occur once and so teach nothing. For free text, add "
-            "columns that count its words, and --drop it."
+            f"Read {listing(texts)} as categories, most of which occur once and so teach nothing. For free text, pass "
+            "--keep without --categorical, and its words are used."
         )
     doubts += [f"{guess.suspected}. {guess.action} {guess.flag}" for guess in data.units.guesses if guess.action]
     return f" These choices of jclf could be hiding signal. {' '.join(doubts)}" if doubts else ""

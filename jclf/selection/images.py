@@ -28,6 +28,8 @@ def with_pretrained_if_useful(data: Dataset, for_the_grid: bool, progress: bool)
             f"For {count:,} images they are slow: to wait for them, pass --features pretrained (features= in Python)."
         )
         return noted(data, Note("pixels_only", f"{WITHOUT} {slow}"))
+    if schema.from_larger_files and data.test is not None and data.test.files is None:
+        return noted(data, Note("pixels_only", f"{WITHOUT} They need the test images as files, as the others are."))
     try:
         return with_pretrained(data, progress)
     except NoConnectionError as error:

@@ -61,7 +61,9 @@ def test_a_sweep_writes_its_three_files_and_keeps_users_text_as_text(run, table,
     assert (answer["rows"], answer["classes"], answer["features"]) == (120, sorted(AWKWARD), ["<b>size", "=cmd()"])
     assert answer["best"]["interval"][0] < answer["best"]["error"] < answer["best"]["interval"][1] < answer["baseline"]
     assert "The target is the last column" in done.stderr
-    assert "--epochs reached the 2 MLP networks, and not the other models (AnnealedMLP, Committee," in done.stderr
+    assert (
+        "--epochs reached the 2 MLP networks, and not the other models (AnnealedMLP, Blend, Committee," in done.stderr
+    )
     assert len(pd.read_csv(tmp_path / "out/runs.csv")) == (5 + 4 + 2 + 6) * 2 * 3
     assert repr(jclf.load_model(tmp_path / "out").candidate) == answer["best"]["model"]
 

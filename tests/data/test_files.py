@@ -97,7 +97,8 @@ def test_too_many_values_are_refused_before_they_are_allocated():
         Dataset(np.broadcast_to(np.int8(0), (10**6, 10**5)), [0, 1])
     rows = np.arange(20_000)
     with pytest.raises(InputError, match="'code' alone has 20,000 categories"):
-        load(pd.DataFrame({"code": rows, "y": rows % 2}), categorical=["code"])
+        codes = dict.fromkeys(["code", *(f"code{n}" for n in range(30))], rows)
+        load(pd.DataFrame(codes | {"y": rows % 2}), categorical=list(codes))
     with pytest.raises(InputError, match="1,001 classes"):
         Dataset(np.arange(3003), np.arange(3003) % 1001)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from markupsafe import escape
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -10,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 import jclf
 from jclf import report
 from jclf.data.tables.words import WORD
+from jclf.readers.new_rows import read_queries
 from jclf.report.tables import kept_by_lasso
 from jclf.selection.defaults import default_candidates
 
@@ -93,3 +95,25 @@ def test_the_lasso_joins_for_wide_tables_and_the_report_lists_its_columns(iris):
     assert set(kept.index[:2]) == {"<gene>7", "<gene>90"}
     assert len(kept) == np.count_nonzero(results.refit(label).coefficients().iloc[:-1]) < 40
     assert "<td>&lt;gene&gt;90</td>" in report.to_html(results)
+
+
+def test_a_list_of_texts_is_a_row_each_and_bare_lines_are_not_cut_at_commas(sms, tmp_path):
+    model = jclf.fit(jclf.load(sms[:400], "type", keep=["text"]), jclf.Logistic())
+    texts = ["WINNER! Claim your free £1000 prize, call now or txt STOP", "ok, see you at home"]
+    assert model.predict(texts).tolist() == ["spam", "ham"]
+    (tmp_path / "lines.csv").write_text("\n".join(texts), "utf-8")
+    with pytest.raises(jclf.InputError, match="has no header"):
+        read_queries(model.schema, tmp_path / "lines.csv", header=False)
+
+
+def test_a_test_set_keeps_its_texts_for_the_report(sms):
+    results = jclf.sweep(jclf.load(sms[:300], "type", keep=["text"], test=sms[300:500]), jclf.Logistic())
+    wrong = results.predictions().query("true != predicted").nlargest(1, "p_predicted")
+    assert " ".join(escape(sms.text[wrong.name.item()]).split()[:4]) in report.to_html(results)
+
+
+def test_texts_that_differ_in_a_rare_word_are_no_copies_and_a_telling_word_is_a_leak():
+    y = np.arange(240) % 2
+    texts = [f"my parcel was {('late', 'fine')[label]} ref{number}" for number, label in enumerate(y)]
+    results = jclf.sweep(jclf.Dataset(pd.DataFrame({"note": texts}), y, keep=["note"]), jclf.Logistic())
+    assert {finding.kind for finding in results.findings} == {"target_leak"}

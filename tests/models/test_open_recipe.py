@@ -264,3 +264,10 @@ def test_a_committee_of_different_modules_with_odd_names_in_them_saves_and_loads
     model.save(tmp_path / "m.npz")
     again = jclf.load_model(tmp_path / "m.npz", module=modules)
     np.testing.assert_array_equal(again.predict_proba(iris), model.predict_proba(iris))
+
+
+def test_a_modules_field_called_features_is_still_its_own(iris):
+    networks = jclf.grid(jclf.Network(nn.Dense(1), epochs=1), features=[3])
+    assert (networks[0].module.features, networks[0].features) == (3, "pixels")
+    assert set(jclf.sweep(iris, networks, cv=2).runs.features) == {3}
+    assert networks[0].with_settings(features="pretrained").form.features == "pretrained"

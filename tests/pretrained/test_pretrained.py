@@ -231,3 +231,12 @@ def test_similar_photographs_and_drawn_shapes_are_no_copies(photos, tmp_path):
         (tmp_path / str(number % 2)).mkdir(exist_ok=True)
         image.save(tmp_path / str(number % 2) / f"{number}.png")
     assert features.with_pretrained(jclf.load(tmp_path)).units.copies is None
+
+
+def test_pixels_alone_need_no_features_for_small_files_or_a_test_set_of_arrays(monkeypatch, empty_cache, tmp_path):
+    monkeypatch.setattr(features, "read_weights", None)
+    large = fine_stripes(tmp_path / "images").replace(independent_rows=False)
+    assert jclf.sweep(large.with_test((large.x, large.classes[large.y])), jclf.Logistic()).data.pretrained is None
+    for path in sorted((tmp_path / "images").rglob("*.png"))[1:]:
+        Image.open(path).resize((12, 12)).save(path)
+    assert jclf.sweep(jclf.load(tmp_path / "images"), jclf.Logistic(), cv=2).data.pretrained is None

@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 from sklearn.dummy import DummyClassifier
 
 import jclf
@@ -153,3 +154,17 @@ def test_neighbours_on_summed_ramps_are_those_on_the_ramps_themselves():
     assert model.params["points"].shape[1] < rows.shape[1] / 3
     distances = np.abs(queries[:, None] - rows).sum(axis=2)
     np.testing.assert_allclose(model.neighbours(frame[200:]).distances, np.sort(distances)[:, :5])
+
+
+def test_a_chosen_blend_that_was_saved_is_weighed_again_too(results, tmp_path):
+    results.refit().save(tmp_path / "model.npz")
+    loaded = jclf.load_model(tmp_path).candidate
+    again, anew = (jclf.sweep(bent(0), blend) for blend in (loaded, jclf.Blend(loaded.members)))
+    np.testing.assert_array_equal(shares_of(again, None), shares_of(anew, None))
+
+
+def test_on_a_sequence_the_shuffled_score_has_weights_of_its_own():
+    rng = np.random.default_rng(0)
+    series = lfilter([1], [1, -0.97], rng.normal(size=(600, 6)), axis=0)
+    results = jclf.sweep(jclf.Dataset(series[:, :5], series[:, 0] + series[:, 5] > 0), jclf.Blend(SINGLES[:5]))
+    assert results.best.shuffled.value < results.best.error - 0.05

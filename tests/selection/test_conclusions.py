@@ -46,7 +46,8 @@ def test_a_rare_class_with_signal_is_imbalance_and_not_chance(rng):
 
 def test_the_default_grid_weighs_classes_for_balanced_error():
     bests = [jclf.sweep(rare_class(np.random.default_rng(n)), metric="balanced_error").best for n in range(3)]
-    assert {best.candidate.class_weight for best in bests} == {"balanced"}
+    models = [part for best in bests for part, _ in best.candidate.parts or [(best.candidate, 0)]]
+    assert {model.class_weight for model in models} == {"balanced"}
     assert np.mean([best.score.value for best in bests]) == pytest.approx(0.26, abs=0.06)
 
 

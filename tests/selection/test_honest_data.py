@@ -184,7 +184,7 @@ def test_an_id_whose_rows_do_not_give_each_other_away_is_a_note(rng):
 def test_chance_names_what_could_be_hiding_signal(real_data):
     access = dict(jclf.sweep(jclf.load(real_data("more/access.csv.gz"), "ACTION"), QUICK).findings)["chance"]
     assert all(word in access for word in ("'MGR_ID'", "--keep", "'ROLE_TITLE'", "--categorical"))
-    sms = jclf.sweep(jclf.load(real_data("more/sms.csv.gz"), "type", keep=["text"]), jclf.Logistic(l2=0.1))
+    sms = jclf.sweep(jclf.load(real_data("more/sms.csv.gz"), "type", categorical=["text"]), jclf.Logistic(l2=0.1))
     assert "Read 'text' as categories" in dict(sms.findings)["chance"]
 
 

@@ -54,6 +54,7 @@ class Rows:
     timelines: Mapping[str, Float[np.ndarray, " rows"]] = field(default_factory=dict)
     pretrained: Float[np.ndarray, "rows 768"] | None = None
     files: np.ndarray | None = None
+    texts: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -72,4 +73,5 @@ class Rows:
             timelines={name: moments[rows] for name, moments in self.timelines.items()},
             pretrained=None if self.pretrained is None else self.pretrained[rows],
             files=None if self.files is None else self.files[rows],
+            texts={name: own[rows] for name, own in self.texts.items()},
         )

@@ -64,7 +64,7 @@ class RealRows(NamedTuple):
 def find_real_rows(every_row: Rows, counted: Indices, off: Collection[str]) -> RealRows:
     """`off` names the guesses that the user has turned off."""
     rows = every_row.take(counted)
-    identical = identical_rows(rows.x)
+    identical = _identical(rows)
     if "made_up" in off or not (made := find_made_up(rows, identical)):
         return RealRows(counted, identical, counted[:0], ())
     identical = np.unique(identical[~made.rows], return_inverse=True)[1]
@@ -108,6 +108,12 @@ def find_units(every_row: Rows, real: RealRows, off: Collection[str]) -> Units:
     return replace(units, codes=units.in_blocks(BLOCKS)[0])
 
 
+def _identical(rows: Rows) -> Codes:
+    """Texts that differ only in words too rare to be features are still different."""
+    texts = [np.unique(own, return_inverse=True)[1] for own in rows.texts.values()]
+    return identical_rows(np.column_stack([rows.x, *texts]) if texts else rows.x)
+
+
 def _with_near_copies(rows: Rows, identical: Codes, copies: Copies | None) -> Copies | None:
     copies = find_near_copies(rows, identical, copies and copies.codes) or copies
     if rows.pretrained is None:
@@ -148,7 +154,7 @@ def find_overlap(both: Rows, units: Units, off: Collection[str]) -> Overlap:
     size = len(units.codes)
     train, test = np.sort(np.concatenate([units.rows, units.made_up])), np.arange(size, len(both))
     rows = both.take(np.concatenate([train, test]))
-    identical = identical_rows(rows.x)
+    identical = _identical(rows)
     made = None if "made_up" in off else find_made_up(rows, identical)
     copies = None if "copies" in off else find_copies(rows, identical)
     # In a sequence every row is close to the next, and what follows the training rows is a fair test all the same.
