@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -129,18 +129,26 @@ def on_real_tables(folder: Path, quick: bool) -> Iterator[dict]:
             yield {"table": name, "rows": size, "truth": truth, **estimate, "uncorrected": results.best.uncorrected}
 
 
-def train(folder: Path, quick: bool) -> None:
-    common.save_records(folder, guesses=[guesses.judge_guesses(data_dir(), quick)])
-    common.save_records(folder, samples=[pd.DataFrame(on_real_tables(folder, quick))])
-    rows = []
+def on_simulated_data(folder: Path, quick: bool) -> Iterator[dict]:
     for number, (name, scenario) in enumerate(SCENARIOS.items()):
         note(name)
         for repeat in range(1 if quick else 200 if scenario.candidates else 100):
             generator, store = np.random.default_rng([number, repeat]), folder / "store" / f"{number}-{repeat}"
-            data = scenario.draw(generator, scenario.rows)
-            rows.append((name, repeat, *estimate_and_truth(scenario, data, generator, store)))
-    columns = ["scenario", "repeat", "winner", "truth", "headline", "low", "high", "uncorrected"]
-    common.save_records(folder, sweeps=[pd.DataFrame(rows, columns=columns)])
+            found = estimate_and_truth(scenario, scenario.draw(generator, scenario.rows), generator, store)
+            names = ["winner", "truth", "headline", "low", "high", "uncorrected"]
+            yield {"scenario": name, "repeat": repeat} | dict(zip(names, found, strict=True))
+
+
+def train(folder: Path, quick: bool, only: str | None) -> None:
+    parts = {
+        "guesses": lambda: guesses.judge_guesses(data_dir(), quick),
+        "samples": lambda: pd.DataFrame(on_real_tables(folder, quick)),
+        "sweeps": lambda: pd.DataFrame(on_simulated_data(folder, quick)),
+    }
+    if only not in (None, *parts):
+        raise jclf.InputError(f"--only takes one of {', '.join(parts)}, not {only!r}.")
+    for name in [only] if only else parts:
+        common.save_records(folder, **{name: [parts[name]()]})
 
 
 def calibration_table(records: pd.DataFrame, by: str) -> pd.DataFrame:
@@ -185,11 +193,16 @@ families and tables."""
     write_claims(folder.parent)
 
 
-def main(quick: Quick = False, out: Out = None, tables_only: TablesOnly = False) -> None:
+def main(
+    only: Annotated[str | None, typer.Option(help="Run only the guesses, samples or sweeps again.")] = None,
+    quick: Quick = False,
+    out: Out = None,
+    tables_only: TablesOnly = False,
+) -> None:
     with clean_exits():
         folder = common.study_folder("calibration", out, quick)
         if not tables_only:
-            train(folder, quick)
+            train(folder, quick, only)
         tabulate(folder)
         note(f"Wrote {folder / 'README.md'}")
 

@@ -65,8 +65,8 @@ class Plan:
     def candidate_keys(self) -> dict[BuiltIn, str]:
         """Kind, settings and the identity of any code, as JSON."""
         # A store knows its images by their small copies, but pretrained features see the files.
-        parts = [own for own in (self.data, self.data.test) if own is not None and own.files is not None]
-        images = digest(self.data.schema.from_larger_files, *(own.files["checksum"] for own in parts))  # type: ignore[index]
+        files = [own.files for own in (self.data, self.data.test) if own is not None]
+        images = digest(self.data.schema.from_larger_files, *(own["checksum"] for own in files if own is not None))
 
         def key(candidate: BuiltIn) -> str:
             identity = "".join(self.identities[member] for member, _ in candidate.parts or [(candidate, 0)])

@@ -80,7 +80,7 @@ def trainer() -> str:
     It is taken from the source, because a version number that someone must remember to raise is sometimes not.
     """
     package = Path(__file__).parents[1]
-    folders = ("data", "core", "training", "fast", "models", "engine")
+    folders = ("data", "core", "training", "fast", "pretrained", "models", "engine")
     sources = [path.read_text("utf-8") for folder in folders for path in sorted((package / folder).rglob("*.py"))]
     return digest(__version__, sources)
 

@@ -92,12 +92,7 @@ def _what_may_hide_signal(data: Dataset) -> str:
     for column, values in zip(data.schema.columns if data.schema.source_columns else (), data.x.T, strict=False):
         if column.levels is not None:
             texts += [column.name] * (len(column.levels) > len(data) / 2)
-        elif (
-            column.is_number
-            and column.reading.kind == "number"
-            and not (values % 1 > 0).any()
-            and len(np.unique(values)) > 2
-        ):
+        elif column.reading.kind == "number" and not (values % 1 > 0).any() and len(np.unique(values)) > 2:
             codes.append(column.name)
     if codes:
         doubts.append(

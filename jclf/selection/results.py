@@ -24,6 +24,7 @@ from jclf.models.built_in import BuiltIn
 from jclf.selection import views
 from jclf.selection.blending import with_blends_chosen
 from jclf.selection.bootstrap import Estimate
+from jclf.selection.comparison import comparison
 from jclf.selection.data_findings import data_findings
 from jclf.selection.findings import Finding, ranking_notes, result_findings, threshold_findings
 from jclf.selection.headline import Headline, about_a_blend
@@ -256,22 +257,7 @@ class Results:
 
     def compare(self) -> pd.DataFrame:
         """The candidates against the winner, best first. One is `tied` if the interval of its difference holds 0."""
-        board, shape = self.validation.board, Shape.of(self.data)
-        scores, rows = board.resamples(self.metric)[0].overall, {}
-        compared = [*board.eligible, *map(self.candidates.index, self.plan.rivals)]
-        for index, gap in board.behind_winner(self.metric, compared).items():
-            candidate = self.candidates[index]
-            rows[self.labels[candidate]] = (
-                round(shown(self.metric, scores[index]), 12),
-                *shown_difference(self.metric, gap),
-                gap.low <= 0 <= gap.high,
-                candidate.complexity(shape),
-                candidate in self.plan.rivals,
-            )
-        columns = [self.metric, "difference", "low", "high", "tied", "complexity", "rival"]
-        table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("model")
-        table = table.sort_values(self.metric, ascending=self.metric not in RANKINGS, kind="stable")
-        return self.validation._with_winning_blend_first(table)
+        return self.validation._with_winning_blend_first(comparison(self.validation.board, self.metric))
 
     @cached_property
     def smallest(self) -> str:

@@ -16,7 +16,7 @@ PROPOSED, ROUNDS = 8, 3
 RINGS, ANGLES, RING_RATIO, MOST_ZOOM = 24, 96, 1.06, 9
 """Zooming by `RING_RATIO` moves every ring to the next."""
 MATCH = 0.8
-"""Copies correlate above 0.85, and of 2,500 pairs of similar photographs none was above 0.75."""
+"""Nearly all copies correlate above 0.9. Photographs that are merely alike seldom pass 0.6."""
 Rings = Complex[np.ndarray, "images rings harmonics"]
 
 
