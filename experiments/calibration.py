@@ -1,5 +1,6 @@
 """Can the headline and the guesses be trusted? Try them on many tables whose truth is known."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -129,26 +130,25 @@ def on_real_tables(folder: Path, quick: bool) -> Iterator[dict]:
             yield {"table": name, "rows": size, "truth": truth, **estimate, "uncorrected": results.best.uncorrected}
 
 
-def on_simulated_data(folder: Path, quick: bool) -> Iterator[dict]:
-    for number, (name, scenario) in enumerate(SCENARIOS.items()):
-        note(name)
-        for repeat in range(1 if quick else 200 if scenario.candidates else 100):
-            generator, store = np.random.default_rng([number, repeat]), folder / "store" / f"{number}-{repeat}"
-            found = estimate_and_truth(scenario, scenario.draw(generator, scenario.rows), generator, store)
-            names = ["winner", "truth", "headline", "low", "high", "uncorrected"]
-            yield {"scenario": name, "repeat": repeat} | dict(zip(names, found, strict=True))
+def on_simulated_data(name: str, folder: Path, quick: bool) -> Iterator[dict]:
+    number, scenario = list(SCENARIOS).index(name), SCENARIOS[name]
+    note(name)
+    for repeat in range(1 if quick else 200 if scenario.candidates else 100):
+        generator, store = np.random.default_rng([number, repeat]), folder / "store" / f"{number}-{repeat}"
+        found = estimate_and_truth(scenario, scenario.draw(generator, scenario.rows), generator, store)
+        names = ["winner", "truth", "headline", "low", "high", "uncorrected"]
+        yield {"scenario": name, "repeat": repeat} | dict(zip(names, found, strict=True))
 
 
-def train(folder: Path, quick: bool, only: str | None) -> None:
-    parts = {
-        "guesses": lambda: guesses.judge_guesses(data_dir(), quick),
-        "samples": lambda: pd.DataFrame(on_real_tables(folder, quick)),
-        "sweeps": lambda: pd.DataFrame(on_simulated_data(folder, quick)),
-    }
-    if only not in (None, *parts):
-        raise jclf.InputError(f"--only takes one of {', '.join(parts)}, not {only!r}.")
-    for name in [only] if only else parts:
-        common.save_records(folder, **{name: [parts[name]()]})
+def train(folder: Path, quick: bool, only: str) -> None:
+    """The parts and scenarios whose names do not match `only` keep their records."""
+    if re.search(only, "guesses"):
+        common.save_records(folder, guesses=[guesses.judge_guesses(data_dir(), quick)])
+    if re.search(only, "real tables"):
+        common.save_records(folder, samples=[pd.DataFrame(on_real_tables(folder, quick))])
+    if anew := {n: pd.DataFrame(on_simulated_data(n, folder, quick)) for n in SCENARIOS if re.search(only, n)}:
+        kept = dict(list(common.read_records(folder, "sweeps").groupby("scenario"))) if only else {}
+        common.save_records(folder, sweeps=[(kept | anew)[name] for name in SCENARIOS])
 
 
 def calibration_table(records: pd.DataFrame, by: str) -> pd.DataFrame:
@@ -194,7 +194,7 @@ families and tables."""
 
 
 def main(
-    only: Annotated[str | None, typer.Option(help="Run only the guesses, samples or sweeps again.")] = None,
+    only: Annotated[str, typer.Option(help="Rerun only what this matches: guesses, real tables, or scenarios.")] = "",
     quick: Quick = False,
     out: Out = None,
     tables_only: TablesOnly = False,
