@@ -25,7 +25,7 @@ def ranking(results: Results, top: int = 8) -> pd.DataFrame:
     """The leaders, the best of each other kind of model, the smallest that ties, and the baseline."""
     chooser, metric = results.validation, results.metric
     order, name = results.compare(), NAMES[metric]
-    kinds = order.index.map({label: candidate.kind for candidate, label in results.labels.items()})
+    kinds = order.index.map({label: f"{each.kind} {each.features}" for each, label in results.labels.items()})
     order = order[(pd.RangeIndex(len(order)) < top) | ~kinds.duplicated() | (order.index == results.smallest)]
 
     guess = "(guess the class shares)" if metric in ("log_loss", *RANKINGS) else "(guess the commonest class)"
