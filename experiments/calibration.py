@@ -24,7 +24,7 @@ NEIGHBOURS = jclf.grid(jclf.KNN, k=range(1, 31), weights=["uniform", "distance"]
 MIXED = [*NEIGHBOURS[::3], *jclf.grid(jclf.Logistic, l2=[1, 100]), *jclf.grid(jclf.MLP, hidden=[2, 5], epochs=50)]
 BLENDED = [*MIXED, jclf.Blend()]
 FRESH_ROWS = 20_000
-FEWEST_REAL_ROWS, SAMPLES = 1_400, 12
+FEWEST_REAL_ROWS, SAMPLES = 1_400, 6
 Generator = np.random.Generator
 Draw = Callable[[Generator, int], jclf.Dataset]
 

@@ -64,7 +64,7 @@ def test_a_sweep_writes_its_three_files_and_keeps_users_text_as_text(run, table,
     assert (
         "--epochs reached the 2 MLP networks, and not the other models (AnnealedMLP, Blend, Committee," in done.stderr
     )
-    assert len(pd.read_csv(tmp_path / "out/runs.csv")) == (5 + 4 + 2 + 6) * 2 * 3
+    assert len(pd.read_csv(tmp_path / "out/runs.csv")) == (5 + 4 + 2 + 12 + 1) * 2 * 3
     assert repr(jclf.load_model(tmp_path / "out").candidate) == answer["best"]["model"]
 
     page = Page(tmp_path / "out/report.html")
