@@ -23,8 +23,8 @@ from jclf.cli.process import clean_exits, note
 from jclf.data.arrays import as_frame
 from jclf.data.encoding import encode, fit_encoding
 from jclf.report.axes import literal
+from jclf.scores.metrics import loss_of
 from jclf.selection.defaults import default_seeds
-from jclf.selection.metrics import loss_of
 
 OURS, TREES, BEST_PEER = "jclf's default sweep", "boosted trees", "best of the six peers"
 CATBOOST = "CatBoost"

@@ -6,6 +6,7 @@ from .engine.splits import Folds as Folds
 from .engine.splits import Holdout as Holdout
 from .engine.splits import with_test_split as with_test_split
 from .errors import InputError as InputError
+from .fitted.evaluation import Evaluation as Evaluation
 from .fitted.model import Model as Model
 from .fitted.model import fit as fit
 from .fitted.model_file import load_model as load_model
@@ -22,8 +23,9 @@ from .models.mlp import MLP as MLP
 from .models.network import Network as Network
 from .models.perceptron import Perceptron as Perceptron
 from .readers.load import load as load
+from .scores.metrics import confusion_table as confusion_table
 from .selection.grid import grid as grid
-from .selection.metrics import confusion_table as confusion_table
+from .selection.headline import Headline as Headline
 from .selection.results import Results as Results
 from .selection.saved import read_runs as read_runs
 from .selection.sweep import sweep as sweep

@@ -34,6 +34,9 @@ Header = Annotated[bool | None, option("Whether the first row names the columns,
 Encoding = Annotated[Text, option("That of a text file which is not UTF-8, UTF-16 or Windows-1252.", "NAME")]
 Sheet = Annotated[Text, option("The sheet of a workbook.", "NAME")]
 Weights = Annotated[Path | None, option("A folder with the pretrained weights, in place of a download.", "DIR")]
+Saved = Annotated[Path, typer.Argument(help="A sweep's output folder, or a model file.", metavar="DIR")]
+NewRows = Annotated[str, typer.Argument(help="A table, an image, or a folder of images.", metavar="DATA")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -82,13 +85,15 @@ def sweep(
     ] = None,
     positive: Annotated[Text, option("The class to detect. Default: the rarer, or 1 against 0.", "CLASS")] = None,
     recall: Annotated[float | None, option("Choose a threshold that finds this share of that class.", "X")] = None,
+    coverage: Annotated[float | None, option("Give sets of classes that hold the true one this often.", "X")] = None,
+    save: Annotated[Text, option("Keep 'simplest', a kind or a named model in place of the winner.", "MODEL")] = None,
     figures: Annotated[Text, option("Also write the report's figures as pdf, svg or png.", "FORMAT")] = None,
     rivals: Annotated[
         bool, typer.Option("--rivals", help="Compare with scikit-learn's forest and boosted trees.")
     ] = False,
     class_weight: Annotated[Text, option("'balanced', 'none', or weights such as yes=5,no=1.", "WEIGHTS")] = None,
     out: Annotated[Path | None, option("The output folder. Default: one under jclf-results/.", "DIR")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")] = False,
+    as_json: AsJson = False,
     drop: Annotated[Columns, option("Leave this column out. Repeatable.", "COLUMN")] = None,
     keep: Annotated[Columns, option("Use this column although it looks like an id or text.", "COLUMN")] = None,
     categorical: Annotated[Columns, option("Read this column as categories.", "COLUMN")] = None,
@@ -155,6 +160,8 @@ def sweep(
             metric,
             positive,
             recall,
+            coverage,
+            save,
             rivals,
             figures,
             out,
@@ -165,8 +172,12 @@ def sweep(
 
 @app.command()
 def predict(
-    folder: Annotated[Path, typer.Argument(help="A sweep's output folder, or a model file.", metavar="DIR")],
-    data: Annotated[str, typer.Argument(help="A table, an image, or a folder of images.", metavar="DATA")],
+    folder: Saved,
+    data: NewRows,
+    explain: Annotated[bool, typer.Option("--explain", help="Add each column's share of the prediction.")] = False,
+    maps: Annotated[
+        Path | None, option("For images, where --explain puts its maps. Default: jclf-maps.", "DIR")
+    ] = None,
     decimal: Decimal = None,
     header: Header = None,
     sheet: Sheet = None,
@@ -176,7 +187,7 @@ def predict(
     """Label new rows with a saved model.
 
     Prints CSV: a row per input row, with the prediction and a probability per class. Columns are matched by
-    name. If the rows have labels, the error goes to standard error.
+    name. Warnings of drift go to standard error, and so does the error if the rows have labels.
 
     \b
     Example:
@@ -187,7 +198,55 @@ def predict(
         use_weights_in(weights)
         from jclf.cli.predict import run_prediction
 
-        run_prediction(folder, data, decimal=decimal, header=header, sheet=sheet, encoding=encoding)
+        run_prediction(folder, data, explain, maps, decimal=decimal, header=header, sheet=sheet, encoding=encoding)
+
+
+@app.command()
+def evaluate(
+    folder: Saved,
+    data: NewRows,
+    by: Annotated[Text, option("Also give the results for each value of this column.", "COLUMN")] = None,
+    groups: Annotated[Text, option("The column of subjects. Default: that of the sweep.", "COLUMN")] = None,
+    as_json: AsJson = False,
+    decimal: Decimal = None,
+    header: Header = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    weights: Weights = None,
+) -> None:
+    """Check a saved model on other rows.
+
+    Prints its scores with their intervals, beside what the sweep expected, and the columns that have drifted
+    from training. Without labels, it checks only the drift.
+
+    \b
+    Example:
+      jclf evaluate penguins this_year.csv --by island
+    """
+    with clean_exits():
+        start_jax(None)
+        use_weights_in(weights)
+        from jclf.cli.handover import run_evaluation
+
+        reading = {"decimal": decimal, "header": header, "sheet": sheet, "encoding": encoding}
+        run_evaluation(folder, data, as_json, by=by, groups=groups, **reading)
+
+
+@app.command()
+def export(folder: Saved, file: Annotated[Path, typer.Argument(help="The file to write.", metavar="FILE")]) -> None:
+    """Write a saved model as one ONNX file, which runs without Python.
+
+    It takes the source columns, and gives the probabilities and the predicted class. It needs the extra jclf[onnx].
+
+    \b
+    Example:
+      jclf export penguins penguins.onnx
+    """
+    with clean_exits():
+        start_jax(None)
+        from jclf.cli.handover import run_export
+
+        run_export(folder, file)
 
 
 def _words(text: Text) -> list[str]:

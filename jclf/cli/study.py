@@ -20,14 +20,17 @@ from jclf.engine import hosts
 from jclf.engine.splits import make_splits
 from jclf.engine.store import Store, data_digest
 from jclf.errors import InputError
+from jclf.fitted.evaluation import without_nan
 from jclf.fitted.model_file import MODEL_FILE
 from jclf.models.built_in import BuiltIn
 from jclf.pretrained.features import with_pretrained
-from jclf.report.tables import TIE_RULE, in_plain_words, network_errors, ranking
+from jclf.report.sentences import about_the_model, about_the_sets, opening
+from jclf.report.tables import TIE_RULE, network_errors, ranking
 from jclf.report.text import to_csv, to_terminal
+from jclf.scores.metrics import NAMES
 from jclf.selection.defaults import default_candidates, default_kinds, default_seeds
 from jclf.selection.images import noted, with_pretrained_if_useful
-from jclf.selection.metrics import NAMES
+from jclf.selection.picking import KEYWORDS, named
 from jclf.selection.results import Results
 from jclf.selection.sweep import checked_aim, make_plan, sweep
 
@@ -43,6 +46,8 @@ class Request(NamedTuple):
     metric: Any
     positive: str | None
     recall: float | None
+    coverage: float | None
+    save: str | None
     rivals: bool
     figures: str | None
     out: Path | None
@@ -50,14 +55,17 @@ class Request(NamedTuple):
 
 
 def run_study(data: Dataset, request: Request, as_json: bool) -> None:
-    request = request._replace(metric=checked_aim(data, request.metric, request.positive, request.recall)[0])
+    metric, _ = checked_aim(data, request.metric, request.positive, request.recall, request.coverage)
+    request = request._replace(metric=metric)
     if request.figures not in (None, "pdf", "svg", "png"):
         raise InputError(f"--figures takes pdf, svg or png, not {request.figures!r}.")
     data = _with_features(data, request)
     candidates = _candidates(data, request)
     reach = list(_reach_of_flags(request, candidates))
     seeds = default_seeds(data) if request.seeds is None else request.seeds
-    make_plan(data, candidates, seeds, request.folds, request.metric)  # a refusal should leave no folder behind
+    plan = make_plan(data, candidates, seeds, request.folds, request.metric)  # a refusal should leave no folder behind
+    if request.save not in (None, *KEYWORDS):
+        named(plan.labels, "blend" if request.save.lower().startswith("blend") else request.save)
     folder = request.out or _default_folder(data)
     store = (
         Store(folder, data, outputs=("report.html", "runs.csv", "predictions.csv", MODEL_FILE))
@@ -80,30 +88,35 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
             metric=request.metric,
             positive=request.positive,
             recall=request.recall,
+            coverage=request.coverage,
             rivals=request.rivals,
             out=store,
         )
-        winner = results.best.candidate  # with a test set this trains more, so every host takes part
+        saved = results.about(request.save)
+        _ = results.best, saved.best  # With a test set these train more, so every host takes part.
         hosts.part()
         if not store:
             return
         with warnings.catch_warnings(record=True) as caught:
-            model = results.refit(winner)
+            model = saved.refit()
         for remark in (*results.notes, *(f"Warning: {warning.message}" for warning in caught)):
             note(remark)
-        from jclf.report.html import figure_files, to_html  # matplotlib is slow, and bad input should not wait
+        from jclf.report.charts import figure_files
+        from jclf.report.html import to_html  # matplotlib is slow, and bad input should not wait
 
         outputs = {
             "runs.csv": to_csv(results.runs).encode(),
-            "predictions.csv": to_csv(results.final.predictions(winner).sort_values("row", kind="stable")).encode(),
+            "predictions.csv": to_csv(
+                saved.final.predictions(saved.candidate()).sort_values("row", kind="stable")
+            ).encode(),
             MODEL_FILE: model.to_bytes(),
-            "report.html": to_html(results, request.command).encode(),
+            "report.html": to_html(saved, request.command).encode(),
         }
         if request.figures:
-            outputs |= {f"figure-{name}": file for name, file in figure_files(results, request.figures).items()}
+            outputs |= {f"figure-{name}": file for name, file in figure_files(saved, request.figures).items()}
         if earlier := store.publish(outputs):
             note(f"Replaced the outputs of an earlier sweep. They are kept in {earlier}.")
-    text = json.dumps(_as_json(results, folder), indent=2) if as_json else _as_text(results)
+    text = json.dumps(_as_json(results, saved, folder), indent=2) if as_json else _as_text(saved)
     emit(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
     note(f"Wrote {folder / 'report.html'}, runs.csv, predictions.csv and {MODEL_FILE}.")
 
@@ -164,7 +177,8 @@ def _as_text(results: Results) -> str:
         title = f"Networks: {NAMES[best.metric]}, mean ± sd over {counted(len(results.seeds), 'seed')}"
         parts.append(f"{title}\n{to_terminal(network_errors(results.runs, best.metric))}")
     parts += [f"{to_terminal(ranking(results, top=5))}\n{TIE_RULE}", str(best)]
-    parts[-1] = "\n".join([parts[-1], *in_plain_words(results)])
+    parts[-1] = "\n".join([parts[-1], *about_the_model(results, {label: label for label in results.labels.values()})])
+    parts.append(f"{opening(results)} {about_the_sets(results)}".strip())
     if results.recall is not None:
         parts.append(str(results.operating_point()))
     if results.findings:
@@ -172,7 +186,7 @@ def _as_text(results: Results) -> str:
     return "\n\n".join(parts)
 
 
-def _as_json(results: Results, folder: Path) -> dict[str, Any]:
+def _as_json(results: Results, saved: Results, folder: Path) -> dict[str, Any]:
     data, best = results.data, results.best
     return {
         "rows": len(data),
@@ -195,7 +209,8 @@ def _as_json(results: Results, folder: Path) -> dict[str, Any]:
             "single": best.single,
             "single_score": best.single_score,
         },
-        "threshold": None if results.recall is None else vars(results.operating_point()),
+        "threshold": None if saved.recall is None else vars(saved.operating_point()),
+        "saved": {"model": saved.best.model, "expected": without_nan(saved.expected)},
         "baseline": best.baseline,
         "smallest": results.smallest,
         "guesses": [dataclasses.asdict(guess) for guess in data.guesses],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -117,21 +118,26 @@ def conform_table(schema: Schema, table: Table) -> tuple[np.ndarray, str | None,
     for position, (column, name) in enumerate(zip(columns, sources, strict=True)):
         if column.levels is None:
             continue
-        cells = read_cells(table.frame[name], literal=column.levels)
-        texts = np.array(cells.texts.to_pylist(), dtype=object)
-        codes = match_labels(column.levels, texts)
-        if (unseen := codes == UNKNOWN_LABEL).any():
-            where = some_rows(table.frame.index.to_numpy()[cells.per_row(unseen, False)])
-            lacking = f"{name!r} has categories that the training data lacks: {listing(texts[unseen])} ({where})."
+        x[:, position], unseen = category_codes(column, table.frame[name])
+        if len(unseen):
+            where = some_rows(table.frame.index.to_numpy()[x[:, position] == UNSEEN])
+            lacking = f"{name!r} has categories that the training data lacks: {listing(unseen)} ({where})."
             known = (
                 "They count as rare ones." if len(column.levels) > MANY_LEVELS else f"It has {listing(column.levels)}."
             )
             notes.append(Note("unseen", f"{lacking} {known}"))
-        recoded = np.select([unseen, codes == BLANK_LABEL], [UNSEEN, np.nan], codes)
-        x[:, position] = cells.per_row(recoded, np.nan)
     if not schema.source_columns:  # Trained on an array, which has no medians to fill a blank with.
         x, _ = conform_array(schema, x, table.source)
     return x, target, notes
+
+
+def category_codes(column: Column, values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """New values of a categorical column as they are in `x`, and the texts that are `UNSEEN`."""
+    cells = read_cells(values, literal=column.levels or ())
+    texts = np.array(cells.texts.to_pylist(), dtype=object)
+    codes = match_labels(column.levels or (), texts)
+    recoded = np.select([codes == UNKNOWN_LABEL, codes == BLANK_LABEL], [UNSEEN, np.nan], codes)
+    return cells.per_row(recoded, np.nan), texts[codes == UNKNOWN_LABEL]
 
 
 def texts_in(schema: Schema, table: Table) -> dict[str, np.ndarray]:
@@ -142,16 +148,20 @@ def texts_in(schema: Schema, table: Table) -> dict[str, np.ndarray]:
     return {name: texts_of(read_cells(table.frame[own])) for name, own in in_table.items() if name in names}
 
 
-def as_frame(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> pd.DataFrame:
-    """Rows as the table that they stand for, with the categories spelt out."""
-    return pd.DataFrame({name: _spelt_out(schema, places, x) for name, places in schema.places.items()})
+def as_frame(schema: Schema, x: Num[np.ndarray, "rows columns"], names: Iterable[str] = ()) -> pd.DataFrame:
+    """Rows as the table that they stand for, or some of its columns, with the categories spelt out."""
+    return pd.DataFrame({name: _source_column(schema, schema.places[name], x) for name in names or schema.places})
 
 
-def _spelt_out(schema: Schema, places: list[int], x: Num[np.ndarray, "rows columns"]) -> Any:
-    column, values = schema.columns[places[0]], x[:, places[0]]
-    if column.word is not None:
-        words = np.array([schema.columns[place].word for place in places])
-        return [" ".join(words[has > 0]) for has in x[:, places]]
+def _source_column(schema: Schema, places: list[int], x: Num[np.ndarray, "rows columns"]) -> Any:
+    if schema.columns[places[0]].word is None:
+        return spelt_out(schema.columns[places[0]], x[:, places[0]])
+    words = np.array([schema.columns[place].word for place in places])
+    return [" ".join(words[has > 0]) for has in x[:, places]]
+
+
+def spelt_out(column: Column, values: Num[np.ndarray, " rows"]) -> Any:
+    """A column of `x` in the user's terms: categories, dates, times or numbers."""
     if column.levels is not None:
         return pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), list(column.levels))
     if column.reading.kind == "date":

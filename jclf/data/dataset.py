@@ -14,6 +14,7 @@ from jaxtyping import Float, Int, Num
 from jclf.data.arrays import as_frame, conform_array, conform_table, numbered_columns, read_array, texts_in, with_ranges
 from jclf.data.dependence.guess import ROW_GUESSES, Guess, Rows
 from jclf.data.dependence.units import Overlap, RealRows, Units, find_overlap, find_real_rows, find_units
+from jclf.data.display import Display, Shown
 from jclf.data.names import suggestion
 from jclf.data.oddities import notes_on_training_rows
 from jclf.data.queries import Queries
@@ -37,7 +38,7 @@ from jclf.errors import InputError
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
-class Dataset:
+class Dataset(Shown):
     """Labelled rows. It is frozen: `replace` and `subset` make changed copies.
 
     Args:
@@ -76,6 +77,8 @@ class Dataset:
     groups: Int[np.ndarray, " rows"] | None = None
     """An index into `group_names`. A test set shares these codes, and its own subjects get further ones."""
     group_names: np.ndarray = field(default_factory=lambda: np.empty(0))
+    groups_column: str | None = None
+    """The column of the table that `groups` came from."""
     recognised_group: int | None = None
     """A subject whom the task is to recognise, and who must therefore be on both sides of a split."""
     weights: Float[np.ndarray, " rows"] | None = None
@@ -145,6 +148,14 @@ class Dataset:
         test = "" if self.test is None else f", {counted(len(self.test), 'test row')}"
         return f"Dataset({self.name!r}: {counted(len(self), 'row')}, {width}, {len(self.classes)} classes{test})"
 
+    def _display(self) -> Display:
+        sizes = pd.Series(np.bincount(self.y, minlength=len(self.classes)), pd.Index(self.classes, name="class"))
+        parts: Display = [repr(self), *self.notes, sizes.head(30).to_frame("rows").T]
+        if self.schema.source_columns:
+            first = self.subset(slice(5))
+            parts.append(as_frame(self.schema, first.x).assign(**first.texts).set_axis(first.row_names).iloc[:, :30])
+        return parts
+
     @cached_property
     def notes(self) -> tuple[Note, ...]:
         """What was decided while reading. An array is looked over only when this is asked for."""
@@ -209,7 +220,7 @@ class Dataset:
             changed._set(schema=replace(changed.schema, from_larger_files=False))
         changed._set(no_guess=_guess_names(changed.no_guess))
         if "groups" in attributes:
-            changed._set(recognised_group=attributes.get("recognised_group"))
+            changed._set(recognised_group=attributes.get("recognised_group"), groups_column=None)
         if self.groups is not None and changed.groups is None and not {"independent_rows", "no_guess"} & {*attributes}:
             # Whoever takes the groups away means to mix them, so no guess may bring them back.
             changed._set(no_guess=(*self.no_guess, "near_copies", "sequence", "subjects"))
@@ -329,6 +340,7 @@ class Dataset:
         self._set(classes=read.target.classes, y=read.target.y, declares_order=read.target.declares_order)
         self._set(left_out=features.left_out, timelines=features.timelines, column_guesses=tuple(features.guesses))
         self._set(notes=(*read.notes, *notes_on_training_rows(read.schema, x, row_names, read.table.row_word)))
+        self._set(groups_column=read.groups_column)
         self._read_groups_and_weights(read.groups, read.weights)
 
     def _read_groups_and_weights(self, groups: Any, weights: Any) -> None:

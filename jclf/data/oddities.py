@@ -9,16 +9,16 @@ import numpy as np
 from jaxtyping import Bool, Num
 
 from jclf.data.extremes import find_tails
-from jclf.data.schema import Schema
+from jclf.data.schema import UNSEEN, Schema
 from jclf.data.wording import Note, counted, listing, some_rows
 
-_MOST_UNNAMED_COLUMNS = 256
+MOST_UNNAMED_COLUMNS = 256
 _MOST_NOTES = 12
 
 
 def has_measurements(schema: Schema) -> bool:
     """False for images and for wide arrays, such as spectra, in which no single column carries much."""
-    narrow = bool(schema.source_columns) or schema.width <= _MOST_UNNAMED_COLUMNS
+    narrow = bool(schema.source_columns) or schema.width <= MOST_UNNAMED_COLUMNS
     return narrow and not schema.image_shape and not schema.byte_valued
 
 
@@ -85,12 +85,8 @@ def notes_on_new_rows(schema: Schema, x: Num[np.ndarray, "rows columns"], row_na
             "empty_column",
             f"Every row is blank in {listing(names)} ({some_rows(row_names)}), so the predictions do without it.",
         )
-    lows, highs = schema.ranges
-    with np.errstate(over="ignore", invalid="ignore"):
-        far = (x < lows - 3 * (highs - lows)) | (x > highs + 3 * (highs - lows))
-    shrunk = (x > 0) & (x < lows / 20)
-    far |= shrunk & (shrunk.sum(axis=0) > len(x) / 2)
-    for index in np.flatnonzero(far.any(axis=0) & (lows < highs))[:_MOST_NOTES]:
+    (lows, highs), far = schema.ranges, _far_out(schema, x)
+    for index in np.flatnonzero(far.any(axis=0))[:_MOST_NOTES]:
         own = far[:, index]
         yield Note(
             "far",
@@ -98,3 +94,30 @@ def notes_on_new_rows(schema: Schema, x: Num[np.ndarray, "rows columns"], row_na
             f"{lows[index]:.6g} to {highs[index]:.6g}, such as {x[own.argmax(), index]:.6g} "
             f"({some_rows(row_names[own])}). Check its units.",
         )
+
+
+def doubts_by_row(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> np.ndarray:
+    """For each row, such as "blank: age, fare; unseen: port". It is empty if nothing is amiss."""
+    doubts = np.full(len(x), "", object)
+    if not schema.columns:
+        return doubts
+    names = np.array([column.name for column in schema.columns], object)
+    is_category = np.array([column.levels is not None for column in schema.columns])
+    kinds = {"blank": np.isnan(x), "unseen": (x == UNSEEN) & is_category, "far out": _far_out(schema, x)}
+    for places in schema.places.values():
+        if schema.columns[places[0]].word is not None:  # Its text is blank, or has no known word.
+            kinds["unseen"][:, places[0]] = ~x[:, places].any(axis=1)
+    for row in np.flatnonzero(np.any([cells.any(axis=1) for cells in kinds.values()], axis=0)):
+        doubts[row] = "; ".join(
+            f"{kind}: {', '.join(names[own[row]])}" for kind, own in kinds.items() if own[row].any()
+        )
+    return doubts
+
+
+def _far_out(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Bool[np.ndarray, "rows columns"]:
+    """Three times the training range beyond it or, in most of the rows, a twentieth of its lowest value."""
+    lows, highs = schema.ranges
+    with np.errstate(over="ignore", invalid="ignore"):
+        far = (x < lows - 3 * (highs - lows)) | (x > highs + 3 * (highs - lows))
+    shrunk = (x > 0) & (x < lows / 20)
+    return (far | shrunk & (shrunk.sum(axis=0) > len(x) / 2)) & (lows < highs)

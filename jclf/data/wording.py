@@ -1,7 +1,7 @@
 """Notes, and pieces of sentences for them and for messages."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -34,6 +34,11 @@ def some_rows(names: np.ndarray, word: str = "row") -> str:
     """ "row 4", or "rows 4, 9, 12 and 30 more"."""
     more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
     return f"{word}{'s' * (len(names) > 1)} {', '.join(map(str, names[:3]))}{more}"
+
+
+def set_apart(names: Iterable[str], taken: Collection[str]) -> list[str]:
+    """The user's names, with a number on any that jclf needs for something else."""
+    return numbered([*taken, *names])[len(taken) :]
 
 
 def numbered(names: Iterable[str]) -> list[str]:

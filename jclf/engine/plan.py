@@ -69,7 +69,7 @@ class Plan:
         images = digest(self.data.schema.from_larger_files, *(own["checksum"] for own in files if own is not None))
 
         def key(candidate: BuiltIn) -> str:
-            identity = "".join(self.identities[member] for member, _ in candidate.parts or [(candidate, 0)])
+            identity = "".join(self.identities[member] for member, _ in candidate.singles)
             identity += self.choices.get(candidate, "") + images * (candidate.form.features != "pixels")
             return json.dumps(candidate.to_json() | ({"identity": identity} if identity else {}), sort_keys=True)
 

@@ -26,7 +26,7 @@ def for_a_store(plan: Plan) -> Plan:
 def unchanged(plan: Plan, runs: Mapping[RunKey, Run], candidate: BuiltIn) -> BuiltIn:
     """The candidate, ready for more training, if its code still computes what it did for these runs."""
     now = candidate.identified(Shape.of(plan.data))
-    for before, after in dict(zip(_members(candidate), _members(now), strict=True)).items():
+    for before, after in {a: b for (a, _), (b, _) in zip(candidate.singles, now.singles, strict=True)}.items():
         is_same = before.identity == after.identity
         if before.identity.startswith(UNKNOWN):
             recorded = runs[plan.key(before, plan.seeds_of(before, 0)[0], 0)].probabilities
@@ -37,10 +37,6 @@ def unchanged(plan: Plan, runs: Mapping[RunKey, Run], candidate: BuiltIn) -> Bui
                 "changed, or it draws random numbers without its key. Undo the change, or run the sweep again."
             )
     return now
-
-
-def _members(candidate: BuiltIn) -> list[BuiltIn]:
-    return [member for member, _ in candidate.parts] or [candidate]
 
 
 def _first_answers(plan: Plan, candidate: BuiltIn) -> Probabilities:

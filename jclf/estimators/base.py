@@ -1,4 +1,4 @@
-"""scikit-learn's conventions, met once for all four estimators."""
+"""scikit-learn's conventions, met once for all the estimators."""
 
 import numbers
 import warnings
@@ -18,9 +18,9 @@ from jclf.data.dataset import Dataset
 from jclf.data.limits import check_cells
 from jclf.data.schema import Column
 from jclf.errors import InputError
-from jclf.fitted.model import Model, fit
-from jclf.models.candidate import Candidate
-from jclf.training.examples import Labels, Probabilities
+from jclf.fitted.model import Model, fit_rows
+from jclf.models.built_in import BuiltIn
+from jclf.training.examples import Labels, Probabilities, Shape
 
 ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32, np.uint8]}
 
@@ -51,12 +51,12 @@ class Adapter(ClassifierMixin, BaseEstimator):
         if sample_weight is not None:
             sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
         # As text the labels are taken at their word, where numbers could be refused as looking continuous.
-        return Dataset(_dense(X), self._names()[codes], weights=sample_weight, name="X")
+        return Dataset(dense(X), self._names()[codes], weights=sample_weight, name="X")
 
-    def _fit(self, data: Dataset, candidate: Candidate, random_state: Any = 0) -> None:
+    def _fit(self, data: Dataset, candidate: BuiltIn, random_state: Any = 0) -> None:
         whole = isinstance(random_state, numbers.Integral)
         seed = int(random_state) % 2**31 if whole else int(check_random_state(random_state).randint(2**31))
-        self.model_ = self._relabelled(fit(data, candidate, seed=seed))
+        self.model_ = self._relabelled(fit_rows(data, np.arange(len(data)), candidate.identified(Shape.of(data)), seed))
         if self.model_.status == "out_of_steps":
             message = f"{type(self).__name__} had not converged after {self.model_.history.epochs} epochs."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -82,7 +82,7 @@ class Adapter(ClassifierMixin, BaseEstimator):
 
     def _rows(self, X: Any) -> np.ndarray:
         check_is_fitted(self, ("model_", "coef_"), all_or_any=any)
-        return _dense(validate_data(self, X, reset=False, **ARRAYS))
+        return dense(validate_data(self, X, reset=False, **ARRAYS))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -104,6 +104,6 @@ class ProbabilityAdapter(Adapter):
             return np.log(self.predict_proba(X))
 
 
-def _dense(X: Any) -> np.ndarray:
+def dense(X: Any) -> np.ndarray:
     check_cells(X.shape[0], X.shape[1], "X")
     return X.toarray() if issparse(X) else X

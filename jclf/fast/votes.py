@@ -87,14 +87,18 @@ def tally(
 
 def rows_taken(sizes: Int[np.ndarray, "queries points"], k: int) -> Int[np.ndarray, "queries points"]:
     """How many rows of each point, nearest first, are among the nearest k."""
-    return np.clip(k - (np.cumsum(sizes, axis=1) - sizes), 0, sizes)
+    return (k - (sizes.cumsum(axis=1) - sizes)).clip(0, sizes)
 
 
 def _tie_breaker(
     cells: Int[np.ndarray, "slots k queries"], cast: Bool[np.ndarray, "slots k queries"], standing: np.ndarray
 ) -> Float[np.ndarray, " cells"]:
-    """Factors just above 1, too small to overturn a real lead, and larger for classes met sooner."""
     _, reach, queries = cells.shape
     first_met = np.full(queries * len(standing), reach)
     np.minimum.at(first_met, cells.ravel(), np.where(cast, np.arange(reach)[:, None], reach).ravel())
-    return 1 + 1e-9 / (1 + first_met + np.tile(standing / len(standing), queries))
+    return tie_edge(first_met, np.tile(standing / len(standing), queries))
+
+
+def tie_edge(first_met: np.ndarray, standing: np.ndarray) -> np.ndarray:
+    """Factors just above 1, too small to overturn a real lead, and larger for classes met sooner."""
+    return 1 + 1e-9 / (1 + first_met + standing)

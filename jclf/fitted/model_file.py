@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 
 from jclf.data.archive import read_json_array
+from jclf.data.drift import Census
 from jclf.data.encoding import Encoding, encode
 from jclf.data.limits import check_cells
 from jclf.data.schema import Schema
 from jclf.errors import InputError
-from jclf.fitted.model import FORMAT, Decision, Model
+from jclf.fitted.answers import Decision, Sets
+from jclf.fitted.model import FORMAT, Model
 from jclf.fitted.upgrade import upgraded_model
 from jclf.models import annealed, blend, committee, convolutional, mlp, network, perceptron  # noqa: F401 - so that their kinds are known
 from jclf.models.candidate import Candidate, kinds
 from jclf.models.settings import Unsaved
 from jclf.pretrained.weights import WEIGHTS
 from jclf.readers.files import read_npz
+from jclf.scores.bootstrap import Estimate
 from jclf.training.history import History
 from jclf.training.memo import Params
 
@@ -73,6 +76,12 @@ def _restore(arrays: dict[str, np.ndarray], file: Path, code: dict[str, Any]) ->
         schema=Schema.from_json(about["schema"]),
         encoding=Encoding.from_json(about["encoding"]),
         decision=about["decision"] and Decision(*about["decision"]),
+        sets=about["sets"] and Sets(*about["sets"]),
+        positive=about["positive"],
+        expected={name: Estimate(*own) for name, own in about["expected"].items()},
+        subjects=about["subjects"],
+        background=arrays.get("background"),
+        census=Census(*(arrays[f"census.{name}"] for name in Census._fields)) if "census.rows" in arrays else None,
     )
     for probe, (candidate, own) in model.parts_with_code().items():
         name = candidate.code_to_predict

@@ -16,6 +16,9 @@ Arrays = dict[str, np.ndarray]
 
 def upgraded_model(about: Json, params: Arrays, code: dict[str, Any]) -> tuple[Json, Arrays, dict[str, Any]]:
     """Its JSON and parameters, and the code that was passed for it, less any that proves to be the wrong code."""
+    if about["format"] < 4:
+        positive = about["decision"][0] if about.get("decision") else 1 if len(about["classes"]) == 2 else None
+        about = about | {"sets": None, "positive": positive, "expected": {}, "subjects": None}
     if about["format"] >= 3:
         return about, params, code
     candidate, schema = about["candidate"], about["schema"]

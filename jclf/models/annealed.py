@@ -9,9 +9,10 @@ import numpy as np
 
 from jclf.core.activations import ACTIVATIONS
 from jclf.core.annealing import CYCLE_ENDS, AnnealedLayers, Periodic, SmoothedCrossEntropy, annealed_adam
+from jclf.data.wording import counted
 from jclf.errors import InputError
 from jclf.models.settings import require_choice, require_count, require_number
-from jclf.models.trainable import PRECISIONS, Trainable, check_hidden, widths_of
+from jclf.models.trainable import PRECISIONS, Trainable, check_hidden, widths_in_words, widths_of
 from jclf.training.batches import Batching
 from jclf.training.examples import Shape
 from jclf.training.recipe import Recipe
@@ -79,6 +80,10 @@ class AnnealedMLP(Trainable):
         inputs = self.inputs(shape) + embedded * Periodic.outputs
         layers = sum((ins + 1) * units for ins, units in pairwise((inputs, *widths_of(self.hidden), shape.classes)))
         return layers + inputs + embedded * Periodic.waves * (2 + Periodic.outputs)
+
+    @property
+    def plain_name(self) -> str:
+        return f"Annealed network of {widths_in_words(self)} units{self.on_features}, {counted(self.cycles, 'cycle')}"
 
     @property
     def brief(self) -> str:

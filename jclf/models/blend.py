@@ -5,6 +5,7 @@ import numbers
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from jclf.data.wording import counted
 from jclf.errors import InputError
 from jclf.models.mixture import Mixture, Part
 from jclf.training.examples import Shape
@@ -52,17 +53,18 @@ class Blend(Mixture):
 
     @property
     def parts(self) -> list[Part]:
-        return list(self._by_part())
+        return list(self._by_part)
 
     @property
     def votes(self) -> list[float]:
-        return list(self._by_part().values())
+        return list(self._by_part.values())
 
+    @property
     def _by_part(self) -> dict[Part, float]:
         """A network may be in it both alone and in a committee. It is trained once."""
         votes: dict[Part, float] = {}
         for member, share in self.shares.items():
-            parts = member.parts or [(member, 0)]
+            parts = member.singles
             for part in parts:
                 votes[part] = votes.get(part, 0) + share / len(parts)
         return votes
@@ -80,8 +82,13 @@ class Blend(Mixture):
         settings = {"members": members, "weights": self.weights and list(self.weights)}
         return {"kind": "Blend", "settings": settings, "was_chosen": bool(self.picked_from)}
 
+    @property
+    def plain_name(self) -> str:
+        return f"Blend of {counted(len(self.shares), 'model')}" if self.is_settled else "Blend"
+
     def in_words(self, shape: Shape) -> str:
-        return f"a weighted average: {', '.join(f'{share:.0%} {member}' for member, share in self.shares.items())}"
+        members = (f"{member.plain_name} ({share:.0%})" for member, share in self.shares.items())
+        return f"a weighted average of these: {'; '.join(members)}"
 
     def __repr__(self) -> str:
         if not self.is_settled:

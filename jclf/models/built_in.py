@@ -99,6 +99,11 @@ class BuiltIn(Candidate):
         """For a committee or a blend, the candidates and seeds whose probabilities it averages."""
         return []
 
+    @property
+    def singles(self) -> list[tuple["BuiltIn", int]]:
+        """Its parts or, if it has none, itself with seed 0."""
+        return self.parts or [(self, 0)]
+
     # After training
 
     def predict(self, params: Any, x: Encoded) -> tuple[Labels, Probabilities]:
@@ -107,7 +112,17 @@ class BuiltIn(Candidate):
 
     def apply(self, params: Any, x: Float[Array, "rows features"]) -> Float[Array, "rows classes"]:
         """`probabilities` as a pure JAX function."""
-        raise InputError(f"Only logistic regression and networks can be differentiated, and this model is {self}.")
+        raise InputError(f"{self} is not written in JAX, so it cannot be differentiated or exported.")
+
+    def apply_with_labels(self, params: Any, x: Float[Array, "rows features"]) -> tuple[Array, Array]:
+        """`predict` as a pure JAX function."""
+        probabilities = self.apply(params, x)
+        return probabilities.argmax(axis=1), probabilities
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether the training rows are among its parameters."""
+        return any(part.holds_rows for part, _ in self.parts)
 
     @property
     def memorises(self) -> bool:
@@ -147,6 +162,15 @@ class BuiltIn(Candidate):
     def on_features(self) -> str:
         """For the end of a description."""
         return " on pretrained features" * (self.features == "pretrained")
+
+    @property
+    def plain_name(self) -> str:
+        """What the report calls it: a few words, which may leave settings out."""
+        return self.kind
+
+    def _named(self, name: str, *details: str) -> str:
+        on = " on pretrained features" if self.features == "pretrained" else " on ramps" * (self.scale == "ramps")
+        return ", ".join(filter(None, [name + on, *details]))
 
     @property
     def brief(self) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from jclf.data.wording import counted
 from jclf.errors import InputError
 from jclf.models.mixture import Mixture, Part
 from jclf.models.settings import require_count
@@ -44,6 +45,14 @@ class Committee(Mixture):
     def to_json(self) -> dict[str, Any]:
         members = [member.to_json() for member in self.members]
         return {"kind": "Committee", "settings": {"members": members, "size": self.size}}
+
+    @property
+    def plain_name(self) -> str:
+        if len(self.members) == 1:
+            return f"{len(self.parts)} × {self.members[0].plain_name}"
+        cycles = {member.settings.get("cycles") for member in self.members}
+        length = counted(cycles.pop() or 0, "cycle") if len(cycles) == 1 and None not in cycles else ""
+        return self._named(f"Committee of {len(self.parts)} models", length)
 
     def in_words(self, shape: Shape) -> str:
         what = "small neural networks" if all(isinstance(member, Trainable) for member in self.members) else "models"

@@ -71,6 +71,10 @@ class ConvNet(Trainable):
     def maps_over_seeds(self, shape: Shape) -> bool:
         return False
 
+    @property
+    def plain_name(self) -> str:
+        return "Convolutional network"
+
     def in_words(self, shape: Shape) -> str:
         return f"a convolutional network with {self.complexity(shape):,} weights"
 

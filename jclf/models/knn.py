@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jclf.data.encoding import Encoding
 from jclf.errors import InputError
+from jclf.fast import traced_vote
 from jclf.fast.search import TREE_FEATURES, Index, Neighbours, search
-from jclf.fast.votes import rows_taken, sorted_order, tally, voters_of
+from jclf.fast.votes import Voters, rows_taken, sorted_order, tally, voters_of
 from jclf.models.built_in import BuiltIn
 from jclf.models.candidate import Bundled, Fit
 from jclf.models.settings import require_choice, require_count
@@ -63,6 +65,15 @@ class KNN(BuiltIn, Bundled):
     def trains_on_host(self, shape: Shape) -> bool:
         return self.inputs(shape) <= TREE_FEATURES
 
+    @property
+    def holds_rows(self) -> bool:
+        return True
+
+    @property
+    def plain_name(self) -> str:
+        name = "Nearest neighbour" if self.k == 1 else f"{self.k} nearest neighbours"
+        return self._named(name, "weighted" * (self.weights == "distance"))
+
     def in_words(self, shape: Shape) -> str:
         vote = f"a vote among the {self.k} nearest training rows"
         return ("the class of the nearest training row" if self.k == 1 else vote) + self.on_features
@@ -75,7 +86,7 @@ class KNN(BuiltIn, Bundled):
         """Sort the rows and merge identical ones. From here on, their first order has left no trace."""
         self.check(train.shape, len(train))
         summing = _summing(train.encoding) if (self.metric, self.scale) == ("manhattan", "ramps") else None
-        x = train.x if summing is None else _summed(train.x, summing)
+        x = train.x if summing is None else _summed(np, train.x, summing)
         order, fresh = sorted_order(x)
         x, point = x.take(order, axis=0), np.cumsum(fresh) - 1
         sizes, classes = np.bincount(point), train.shape.classes
@@ -114,6 +125,18 @@ class KNN(BuiltIn, Bundled):
     def probabilities(self, params: Params, x: Encoded) -> Probabilities:
         return self.predict(params, x)[1]
 
+    def apply(self, params: Params, x: Float[Array, "rows features"]) -> Float[Array, "rows classes"]:
+        return self.apply_with_labels(params, x)[1]
+
+    def apply_with_labels(self, params: Params, x: Float[Array, "rows features"]) -> tuple[Array, Array]:
+        index, queries = self._index_and_queries(jnp, params, x)
+        distances, points = traced_vote.nearest(index, queries, min(self.k, len(index.points)))
+        sizes, ballots = (jnp.asarray(params[name])[points] for name in ("sizes", "ballots"))
+        by_distance = self.weights == "distance"
+        return traced_vote.vote(
+            self._in_metric(jnp, distances), sizes, ballots, _voters(params).standing, self.k, by_distance
+        )
+
     @classmethod
     def bundles(cls, candidates: Sequence[Self], shape: Shape) -> list[list[Self]]:
         """One search serves every k and both weightings."""
@@ -128,19 +151,24 @@ class KNN(BuiltIn, Bundled):
             yield knn, job.seeds[0], Outcome(History(), on_train[knn][0] if on_train else None, *held_out[knn])
 
     def _search(self, params: Params, x: Encoded, context: Context) -> Neighbours:
-        index = params.memo.get(self.metric, lambda: self._index(params))
-        k = min(self.k, len(params["points"]))
-        x = _summed(x, params["summing"]) if "summing" in params else x
-        if self.metric != "cosine":
-            return search(index, x, k, *context)
-        # Between vectors of length 1, 1 − cos is half the squared distance.
-        distances, indices = search(index, _directions(Scaling.of(params).apply(x, np.float64), 1), k, *context)
-        return Neighbours(np.where(distances < 1e-12, 0, distances**2 / 2), indices)
+        index, queries = self._index_and_queries(np, params, x)
+        distances, indices = search(index, queries, min(self.k, len(index.points)), *context)
+        return Neighbours(self._in_metric(np, distances), indices)
+
+    def _index_and_queries(self, xp: Any, params: Params, x: Any) -> tuple[Index, Any]:
+        """`xp` is NumPy, or `jax.numpy` for rows that are being traced."""
+        x = _summed(xp, x, params["summing"]) if "summing" in params else x
+        x = _directions(xp, Scaling.of(params).traced(x), 1) if self.metric == "cosine" else x
+        return params.memo.get(self.metric, lambda: self._index(params)), x
+
+    def _in_metric(self, xp: Any, distances: Any) -> Any:
+        """Between vectors of length 1, 1 − cos is half the squared distance."""
+        return xp.where(distances < 1e-12, 0, distances**2 / 2) if self.metric == "cosine" else distances
 
     def _index(self, params: Params) -> Index:
         points, stretch = params["points"], params["stretch"]
         if self.metric == "cosine":
-            points = _directions(Scaling.of(params).apply(points, np.float64), 0)
+            points = _directions(np, Scaling.of(params).traced(points), 0)
             stretch = np.ones(points.shape[1])
         return Index(points, stretch, POWERS[self.metric])
 
@@ -157,24 +185,28 @@ def _summing(encoding: Encoding) -> Int[np.ndarray, " encoded"]:
     )
 
 
-def _summed(x: Encoded, summing: Int[np.ndarray, " encoded"]) -> Encoded:
-    total = np.array(x[:, : summing.max() + 1])
-    for column in range(total.shape[1], x.shape[1]):
-        total[:, summing[column]] += x[:, column]
-    return total
+def _summed(xp: Any, x: Any, summing: Int[np.ndarray, " encoded"]) -> Any:
+    totals = [x[:, column] for column in range(summing.max() + 1)]
+    for column in range(len(totals), x.shape[1]):
+        totals[summing[column]] = totals[summing[column]] + x[:, column]
+    return xp.stack(totals, axis=1)
 
 
-def _directions(rows: np.ndarray, spare: int) -> np.ndarray:
+def _directions(xp: Any, rows: Any, spare: int) -> Any:
     """Rows of length 1. A row of zeros points along one of two spare axes, at right angles to all the others."""
-    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    return np.hstack([rows / np.where(lengths > 0, lengths, 1), (lengths == 0) * np.eye(2)[spare]])
+    lengths = xp.linalg.norm(rows, axis=1, keepdims=True)
+    return xp.hstack([rows / xp.where(lengths > 0, lengths, 1), (lengths == 0) * np.eye(2)[None, spare]])
+
+
+def _voters(params: Params) -> Voters:
+    return params.memo.get("voters", lambda: voters_of(params["sizes"], params["ballots"]))
 
 
 def _vote(
     bundle: Sequence[KNN], params: Params, x: Encoded, context: Context, dtype: type | None
 ) -> dict[KNN, tuple[Labels, Probabilities]]:
     """Each candidate's labels and, unless `dtype` is None, its vote shares."""
-    widest, voters = max(bundle, key=lambda knn: knn.k), voters_of(params["sizes"], params["ballots"])
+    widest, voters = max(bundle, key=lambda knn: knn.k), _voters(params)
     classes = len(voters.standing)
     answers = {knn: (np.empty(len(x), np.int16), np.empty((len(x), classes if dtype else 0), dtype)) for knn in bundle}
     step = max(1, BALLOTS_PER_BLOCK // max(widest.k * len(voters.choices), classes))

@@ -98,6 +98,11 @@ class Logistic(BuiltIn):
     def trains_on_host(self, shape: Shape) -> bool:
         return self._solver(shape) in ("newton", "proximal")
 
+    @property
+    def plain_name(self) -> str:
+        degree, penalty = f"degree {self.degree}" * (self.degree > 1), f"penalty {self.l1 or self.l2:g}"
+        return self._named("Lasso" if self.l1 else "Logistic regression", degree, penalty)
+
     def in_words(self, shape: Shape) -> str:
         on = " on a piecewise-linear curve of each number" if self.scale == "ramps" else ""
         some = "a lasso that keeps only some of its " * bool(self.l1)
@@ -168,10 +173,15 @@ class Logistic(BuiltIn):
         return class_probabilities(jnp.matmul(terms, p[:-1], precision="highest") + p[-1:])
 
     def predict(self, params: dict[str, np.ndarray], x: Encoded) -> tuple[Labels, Probabilities]:
-        labels, probabilities = super().predict(params, x)
-        if self.threshold != 0.5:
-            labels = (probabilities[:, 1] > self.threshold).astype(np.intp)
-        return labels, probabilities
+        return self._with_labels(self.probabilities(params, x))
+
+    def apply_with_labels(self, params: dict[str, np.ndarray], x: Array) -> tuple[Array, Array]:
+        return self._with_labels(self.apply(params, x))
+
+    def _with_labels(self, probabilities: Array) -> tuple[Array, Array]:
+        if self.threshold == 0.5:
+            return probabilities.argmax(axis=1), probabilities
+        return (probabilities[:, 1] > self.threshold).astype(int), probabilities
 
     def _columns(self, shape: Shape) -> int:
         return math.comb(self.inputs(shape) + self.degree, self.degree)

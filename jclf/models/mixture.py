@@ -59,8 +59,9 @@ class Mixture(BuiltIn):
 
     def joint_probabilities(self, of_parts: Sequence[Shares]) -> Shares:
         """Whether the parts were trained by `fit`, or are a sweep's runs."""
-        weighted = [vote * shares for vote, shares in zip(self.votes, of_parts, strict=True)]
-        return sum(weighted[1:], weighted[0]) / sum(self.votes)
+        votes = self.votes
+        weighted = [vote * shares for vote, shares in zip(votes, of_parts, strict=True)]
+        return sum(weighted[1:], weighted[0]) / sum(votes)
 
     def joint_history(self, of_parts: Sequence[History]) -> History:
         """The first part's curves. The whole has diverged if any part has, and collapsed only if all have."""
@@ -92,8 +93,8 @@ class Mixture(BuiltIn):
         )
 
     def apply(self, params: Params, x: Float[Array, "rows features"]) -> Float[Array, "rows classes"]:
-        parts = self.trained_parts(params)
-        return self.joint_probabilities([member.apply(own, encode_with(jnp, how, x)) for member, own, how in parts])
+        encoded, parts = cache(lambda how: encode_with(jnp, how, x)), self.trained_parts(params)
+        return self.joint_probabilities([member.apply(own, encoded(how)) for member, own, how in parts])
 
     def trained_parts(self, params: Params) -> list[tuple[BuiltIn, Params, Encoding]]:
         def part(index: int, member: BuiltIn) -> tuple[BuiltIn, Params, Encoding]:

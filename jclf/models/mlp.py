@@ -14,8 +14,15 @@ from jclf.core.losses import output_count
 from jclf.errors import InputError
 from jclf.fast import packing
 from jclf.models import mlp_packing
-from jclf.models.settings import Unsaved, require_choice, require_count, require_number, require_unset
-from jclf.models.trainable import Trainable, check_hidden, check_training_settings, loss_function, widths_of
+from jclf.models.settings import Unsaved, require_choice, require_count, require_number, require_unset, show
+from jclf.models.trainable import (
+    Trainable,
+    check_hidden,
+    check_training_settings,
+    loss_function,
+    widths_in_words,
+    widths_of,
+)
 from jclf.training.batches import Batching
 from jclf.training.examples import Shape
 from jclf.training.job import Job
@@ -151,6 +158,16 @@ class MLP(Trainable):
 
     def complexity(self, shape: Shape) -> float:
         return sum((inputs + 1) * units for inputs, units in pairwise(self.sizes(shape)))
+
+    @property
+    def plain_name(self) -> str:
+        penalty = f"penalty {self.l2:g}" * (self.l2 != MLP.l2)
+        return self._named(
+            f"Network of {widths_in_words(self)} {show(self.activation)} units"
+            if self.hidden
+            else "Network of one layer",
+            penalty,
+        )
 
     # What is refused
 

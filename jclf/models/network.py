@@ -214,6 +214,10 @@ class Network(Trainable):
     def __hash__(self) -> int:
         return hash(self._as_written)
 
+    @property
+    def plain_name(self) -> str:
+        return self.name or self._named(f"Network {show(self.module)}")
+
     def __repr__(self) -> str:
         own = changed_fields(self, never=("module", "optimizer", "optimizer_settings"))
         optimizer = {"optimizer": self.optimizer} if self.optimizer else {}

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -80,6 +82,11 @@ class Perceptron(BuiltIn):
         scores = self.scores(params, x)
         scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
         return np.eye(scores.shape[1])[scores.argmax(axis=1)]
+
+    def apply(self, params: dict[str, np.ndarray], x: Float[Array, "rows features"]) -> Float[Array, "rows classes"]:
+        scores = jnp.matmul(Scaling.of(params).traced(x), params["kernel"], precision="highest") + params["bias"][None]
+        scores = jnp.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+        return jax.nn.one_hot(scores.argmax(axis=1), scores.shape[1], dtype=x.dtype)
 
 
 def _objective(apply: None, weights: Layer, batch: Batch, key: PRNGKeyArray) -> Array:

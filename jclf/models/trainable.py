@@ -210,6 +210,11 @@ def widths_of(hidden: Any) -> tuple[int, ...]:
     return tuple(map(int, sizes))
 
 
+def widths_in_words(network: Any) -> str:
+    """Such as "10 + 5"."""
+    return " + ".join(map(str, widths_of(network.hidden)))
+
+
 def check_hidden(network: Any) -> None:
     widths = widths_of(network.hidden)
     object.__setattr__(network, "hidden", widths[0] if len(widths) == 1 else widths)

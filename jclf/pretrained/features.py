@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
@@ -44,17 +44,21 @@ def with_pretrained(data: Dataset, progress: bool = False) -> Dataset:
 
 
 def pretrained_features(schema: Schema, rows: Dataset | Queries, progress: bool = False) -> Features:
-    """From the files if the training images were shrunk from files, and otherwise from the pixels."""
+    return _features(pictures_of(schema, rows), schema.byte_valued, progress)
+
+
+def pictures_of(schema: Schema, rows: Dataset | Queries) -> list[Picture]:
+    """The files if the training images were shrunk from files, and otherwise the pixels."""
     if schema.image_shape is None:
         raise InputError('features="pretrained" is for images, and this data is a table.')
     if not schema.from_larger_files:
-        return _features(list(rows.x.reshape(len(rows), *schema.image_shape)), schema.byte_valued, progress)
+        return list(rows.x.reshape(len(rows), *schema.image_shape))
     if rows.files is None:
         raise InputError(
             "The pretrained features of the training images came from their files, at full size. Small arrays would "
             "give other features, so give these images as files too."
         )
-    return _features(list(rows.files["path"]), True, progress)
+    return list(rows.files["path"])
 
 
 def _features(pictures: Sequence[Picture], byte_valued: bool, progress: bool) -> Features:
@@ -68,12 +72,12 @@ def _features(pictures: Sequence[Picture], byte_valued: bool, progress: bool) ->
     if not missing:
         return features
 
-    variables = dinov2.as_variables(read_weights())
+    forward = network()
 
     def work_out(path: Path) -> None:
         """One image at a time, so that its features do not depend on which others there are."""
         rows = missing[path]
-        features[rows] = np.asarray(_forward(variables, _as_input(pictures[rows[0]], byte_valued)[None]))
+        features[rows] = forward(as_input(pictures[rows[0]], byte_valued))
         with suppress(OSError):  # The cache is a nicety, not a need.
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_atomically(path, npz_bytes({"features": features[rows[0]]}))
@@ -84,13 +88,18 @@ def _features(pictures: Sequence[Picture], byte_valued: bool, progress: bool) ->
     return features
 
 
+def network() -> Callable[[Float[np.ndarray, "224 224 3"]], Float[np.ndarray, " 768"]]:
+    variables = dinov2.as_variables(read_weights())
+    return lambda picture: np.asarray(_forward(variables, picture[None]))[0]
+
+
 @program(hints=wide_vectors)
 @full_precision
 def _forward(variables: PyTree, pixels: jax.Array) -> jax.Array:
     return dinov2.Dinov2().apply(variables, pixels / 255)
 
 
-def _as_input(picture: Picture, byte_valued: bool) -> Float[np.ndarray, "224 224 3"]:
+def as_input(picture: Picture, byte_valued: bool) -> Float[np.ndarray, "224 224 3"]:
     """Resized without cropping, with values from 0 to 255. An array on a scale of its own is stretched to that."""
     from PIL import Image
 

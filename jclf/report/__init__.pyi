@@ -1,3 +1,4 @@
+from .charts import save_figures as save_figures
 from .curves import plot_error_curves as plot_error_curves
 from .curves import plot_learning_curve as plot_learning_curve
 from .curves import plot_loss_curves as plot_loss_curves
@@ -6,10 +7,11 @@ from .diagnostics import plot_calibration as plot_calibration
 from .diagnostics import plot_importance as plot_importance
 from .diagnostics import plot_precision_recall as plot_precision_recall
 from .diagnostics import plot_roc as plot_roc
+from .explanations import plot_effects as plot_effects
+from .explanations import plot_explanation as plot_explanation
 from .grids import plot_confusion as plot_confusion
 from .grids import plot_heat_map as plot_heat_map
 from .grids import plot_images as plot_images
-from .html import save_figures as save_figures
 from .html import to_html as to_html
 from .paragraph import methods as methods
 from .space import plot_neighbours as plot_neighbours

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jclf.errors import InputError
 from jclf.report.axes import axes_or_new, legend_above, literal
-from jclf.selection.metrics import NAMES, RANKINGS
+from jclf.scores.metrics import NAMES, RANKINGS
 
 KINDS = {"MLP": "network", "KNN": "neighbours", "Logistic": "logistic regression", "AnnealedMLP": "annealed network"}
 SETTINGS = {"hidden": "hidden units", "k": "neighbours, k", "l2": "penalty", "train_rows": "training rows"}

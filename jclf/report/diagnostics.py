@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from jclf.report.axes import axes_or_new, legend_above, literal
-from jclf.selection.metrics import NAMES
-from jclf.selection.ranking import comparable_scores
+from jclf.scores.metrics import NAMES, loss_of
+from jclf.scores.ranking import comparable_scores
 from jclf.selection.results import Results
 from jclf.selection.scoreboard import HeldOut
 
@@ -21,7 +21,7 @@ def plot_roc(results: Results, model: Any = None, ax: Axes | None = None) -> Axe
     """The share of a class's rows that is found, against the share of other rows flagged, as the threshold falls."""
     from sklearn.metrics import roc_curve
 
-    ax = _curves_by_class(results, model, ax, lambda is_class, scores: roc_curve(is_class, scores)[:2])
+    ax = _curves_by_class(results, model, ax, lambda *rows: roc_curve(*rows)[:2], "roc_auc")
     ax.plot([0, 1], [0, 1], label="chance", **CHANCE)
     if results.recall is not None:
         point = results.operating_point(model)
@@ -31,9 +31,10 @@ def plot_roc(results: Results, model: Any = None, ax: Axes | None = None) -> Axe
 
 
 def plot_precision_recall(results: Results, model: Any = None, ax: Axes | None = None) -> Axes:
+    """The share of the flagged rows that is right, against the share of the class that is found."""
     from sklearn.metrics import precision_recall_curve
 
-    ax = _curves_by_class(results, model, ax, lambda *rows: precision_recall_curve(*rows)[1::-1], "steps-post")
+    ax = _curves_by_class(results, model, ax, lambda *rows: precision_recall_curve(*rows)[1::-1], "average_precision")
     ax.axhline(results.final.baseline("average_precision"), label="chance", **CHANCE)
     ax.set(xlabel="recall", ylabel="precision")
     return legend_above(ax)
@@ -79,13 +80,19 @@ def _held_out(results: Results, model: Any) -> HeldOut:
     return scored.board.by_seed(candidate)[0]
 
 
-def _curves_by_class(results: Results, model: Any, ax: Axes | None, curve: Callable, style: str = "default") -> Axes:
-    ax, (truth, probabilities, _, folds) = axes_or_new(ax), _held_out(results, model)
+def _curves_by_class(results: Results, model: Any, ax: Axes | None, curve: Callable, metric: str) -> Axes:
+    ax, (truth, probabilities, _, folds, predicted) = axes_or_new(ax), _held_out(results, model)
     classes = np.unique(truth).tolist() if results.positive is None else [results.positive]
+    style = "default" if metric == "roc_auc" else "steps-post"
+
+    def area(code: int | None) -> float:
+        return 1 - loss_of(metric, truth, predicted, probabilities, code, folds)
+
     for code in (code for code in classes if 0 < np.mean(truth == code) < 1):
-        look: dict[str, Any] = {"label": _class_name(results, code)}
+        look: dict[str, Any] = {"label": f"{_class_name(results, code)}, area {area(code):.3f}"}
         if len(classes) > MOST_NAMED_CLASSES:
-            look = {"color": "C0", "alpha": 0.4, "linewidth": 1, "label": "one class against the rest" * (not ax.lines)}
+            label = "" if ax.lines else f"each class against the rest, mean area {area(None):.3f}"
+            look = {"color": "C0", "alpha": 0.4, "linewidth": 1, "label": label}
         scores = comparable_scores(truth == code, probabilities[:, code], folds)
         ax.plot(*curve(truth == code, scores), drawstyle=style, **look)
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))

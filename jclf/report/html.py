@@ -1,190 +1,121 @@
 """The report: one HTML file with no scripts and no outside links."""
 
 import base64
-import io
-import os
 import textwrap
-import warnings
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from importlib.resources import files
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
-import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from jclf.data.archive import write_atomically
+from jclf.data.arrays import as_frame
 from jclf.data.dataset import Dataset
 from jclf.engine.records import environment
-from jclf.errors import InputError
-from jclf.models.trainable import Trainable
-from jclf.report.curves import plot_error_curves, plot_learning_curve, plot_loss_curves, plot_validation_curve
-from jclf.report.diagnostics import plot_calibration, plot_importance, plot_precision_recall, plot_roc
-from jclf.report.grids import plot_confusion
-from jclf.report.paragraph import methods
-from jclf.report.tables import TIE_RULE, in_plain_words, kept_by_lasso, network_errors, odds_ratios, ranking
+from jclf.report import charts, sentences
+from jclf.report.paragraph import methods, references
+from jclf.report.pictures import as_image, picture_of, png_bytes, with_map
+from jclf.report.tables import TIE_RULE, kept_by_lasso, network_errors, odds_ratios, ranking
 from jclf.report.text import cells
-from jclf.selection.metrics import NAMES
+from jclf.scores.metrics import NAMES
+from jclf.selection.picking import plain_names
 from jclf.selection.results import Results
 
-MOST_CONFUSION_CLASSES = 40
-MISTAKES_SHOWN = 12
-CURVES = {
-    "hidden": ("MLP", "Networks by size"),
-    "cycles": ("AnnealedMLP", "Annealed networks by training length"),
-    "k": ("KNN", "Neighbours by k"),
-    "l2": ("Logistic", "Logistic regression by penalty"),
-}
-MOST_SHUFFLED_COLUMNS = 100
-FORMATS: dict[str, dict] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
-"""With the metadata that makes a file the same every time."""
-
-
-class Chart(NamedTuple):
-    name: str
-    title: str
-    draw: Callable
-    size: tuple[float, float] = (5.2, 3.7)
+MISTAKES_SHOWN, MISTAKE_COLUMNS = 12, 6
+MAPS_SHOWN, PRETRAINED_MAPS_SHOWN = 10, 4
 
 
 def to_html(results: Results, command: str | None = None) -> str:
     """The whole study as a page. `command` is shown as the way to reproduce it."""
-    data, best, final = results.data, results.best, results.final
-    confusion = final.confusion(best.candidate)
+    data, best, final, names = results.data, results.best, results.final, plain_names(results.labels)
+    confusion, predictions = final.confusion(best.candidate), final.predictions(best.candidate)
     pairs = confusion.stack().rename("rows").to_frame().query("rows > 0")
     pairs = pairs[[true != predicted for true, predicted in pairs.index]].nlargest(20, "rows")
-    odds, lasso = odds_ratios(results), kept_by_lasso(results)
+    odds, lasso, ranked = odds_ratios(results), kept_by_lasso(results), ranking(results)
+    by_class = {"recall": "caught (recall)", "precision": "flags right (precision)", "roc_auc": "ROC AUC"}
+    paragraph = methods(results)
+    has_networks = {"MLP", "AnnealedMLP", "Network"} & set(results.runs.kind)
     template = files("jclf.report").joinpath("report.html.jinja").read_text("utf-8")
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(template)
     return page.render(
         data=data,
         best=best,
-        plain_words=in_plain_words(results),
+        names=names,
+        metric=NAMES[best.metric],
+        opening=sentences.opening(results),
+        about_the_model=sentences.about_the_model(results, names),
+        about_the_sets=sentences.about_the_sets(results),
+        point=None if results.recall is None else results.operating_point(),
+        guess=final.baseline(best.metric),
+        confusion=confusion if len(confusion) <= charts.MOST_CONFUSION_CLASSES else None,
+        confused_pairs=cells(pairs),
+        per_class=cells(final.per_class(best.candidate).rename(columns=by_class)),
+        learned_charts=_embedded(charts.learned_charts(results)),
+        maps=_maps(results, predictions) if data.schema.image_shape else [],
+        odds=odds and (cells(odds[0]), odds[1]),
+        lasso=lasso and (names[lasso[0]], cells(lasso[1])),
         findings=results.findings,
+        mistakes=_mistakes(predictions, final.scored),
+        mistake_columns=data.features[:MISTAKE_COLUMNS],
+        ranking_charts=_embedded(charts.ranking_charts(results)),
         notes=[*data.notes, *results.notes],
         seeds=results.seeds,
         splits=len(results.validation.splits),
         tie_rule=TIE_RULE,
-        ranking=cells(ranking(results)),
-        networks=cells(network_errors(results.full_runs, best.metric))
-        if {"MLP", "AnnealedMLP", "Network"} & set(results.runs.kind)
-        else None,
-        curves=_embedded(_curves(results)),
-        winner_figures=_embedded(_winner_figures(results)),
-        point=None if results.recall is None else results.operating_point(),
-        odds=odds and (cells(odds[0]), odds[1]),
-        lasso=lasso and (lasso[0], cells(lasso[1])),
-        methods=methods(results),
-        metric=NAMES[best.metric],
-        guess=final.baseline(best.metric),
-        confusion=confusion if len(confusion) <= MOST_CONFUSION_CLASSES else None,
-        confused_pairs=cells(pairs),
-        per_class=cells(final.per_class(best.candidate).rename(columns={"roc_auc": "ROC AUC"})),
-        mistakes=_mistakes(final.predictions(best.candidate), final.scored),
+        ranking=cells(ranked.rename(index=names)),
+        labels=[("name here", "label in runs.csv"), *((names[own], own) for own in ranked.index if own in names)],
+        methods=paragraph,
+        references=references(paragraph),
         command=command,
         environment=environment(),
+        networks=cells(network_errors(results.full_runs, best.metric)) if has_networks else None,
+        tuning_charts=_embedded(charts.tuning_charts(results)),
     )
 
 
-def save_figures(results: Results, folder: str | os.PathLike[str], format: str = "pdf") -> None:
-    """Write each figure of the report, and the confusion table, as a file of its own: "pdf", "svg" or "png"."""
-    contents = figure_files(results, format)
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    for name, content in contents.items():
-        write_atomically(Path(folder, name), content)
+def _embedded(some: Iterator[charts.Chart]) -> list[tuple[str, str]]:
+    return [(chart.title, _data_uri("image/svg+xml", charts.render(chart, "svg"))) for chart in some]
 
 
-def figure_files(results: Results, format: str) -> dict[str, bytes]:
-    if format not in FORMATS:
-        raise InputError(f"Figures can be {', '.join(FORMATS)}, not {format!r}.")
-    figures = [*_winner_figures(results), *_curves(results)]
-    if len(confusion := results.final.confusion(results.best.candidate)) <= MOST_CONFUSION_CLASSES:
-        side = 3 + 0.27 * len(confusion)
-        figures.append(Chart("confusion", "", partial(plot_confusion, confusion), (side + 0.9, side)))
-    return {f"{chart.name}.{format}": _render(chart, format) for chart in figures}
-
-
-def _winner_figures(results: Results) -> Iterator[Chart]:
-    yield Chart("roc", "ROC curve", partial(plot_roc, results))
-    yield Chart("precision-recall", "Precision against recall", partial(plot_precision_recall, results))
-    yield Chart("calibration", "Can its probabilities be believed?", partial(plot_calibration, results))
-    if not results.data.schema.image_shape and 1 < len(results.data.features) <= MOST_SHUFFLED_COLUMNS:
-        yield Chart(
-            "importance", "Which columns matter, on held-out rows", partial(plot_importance, results.importance())
+def _maps(results: Results, predictions: pd.DataFrame) -> list[dict[str, Any]]:
+    """For images that were predicted rightly, with the classes taking turns."""
+    model, data = results.refit(), results.final.scored
+    right = predictions[predictions.true == predictions.predicted].drop_duplicates("row")
+    right = right.iloc[np.argsort(right.groupby("true").cumcount().to_numpy(), kind="stable")]
+    rows = right.row.to_numpy()[: PRETRAINED_MAPS_SHOWN if model.uses_pretrained else MAPS_SHOWN]
+    if not len(rows):
+        return []
+    images, maps = data.subset(rows).as_queries(model.schema), []
+    for row, (label, shares) in enumerate(zip(model.predict(images), model.explain(images).to_numpy(), strict=True)):
+        tinted = with_map(
+            picture_of(data.schema, images, row), shares[:-1].reshape((data.schema.image_shape or ())[:2])
         )
-
-
-def _curves(results: Results) -> Iterator[Chart]:
-    chooser = results.validation
-    for setting, (kind, title) in CURVES.items():
-        own = chooser.runs[chooser.runs.kind == kind]
-        if len(own) and own[setting].nunique() > 1:
-            curve = chooser.validation_curve(setting)
-            of_kind = [name for name, (its_kind, _) in curve.attrs["series"].items() if its_kind == kind]
-            yield Chart(f"by-{setting}", title, partial(plot_validation_curve, curve[curve.series.isin(of_kind)]))
-    if len(results.runs) > len(results.full_runs):
-        curve = results.learning_curve()
-        yield Chart(
-            "by-rows",
-            "The winner by training rows",
-            partial(plot_learning_curve, curve[curve.series == results.best.model]),
+        maps.append(
+            {"picture": _data_uri("image/png", png_bytes(tinted)), "label": label, "name": images.row_names[row]}
         )
-    networks = [label for label in chooser.summary().index if isinstance(chooser.candidate(label), Trainable)]
-    if networks:
-        curves = chooser.loss_curves(networks[0])
-        yield Chart("loss", f"Training of {networks[0]}", partial(plot_loss_curves, curves))
-        if "held_out_error" in curves:
-            yield Chart("by-epoch", f"Held-out error of {networks[0]}", partial(plot_error_curves, curves))
-
-
-def _render(chart: Chart, format: str) -> bytes:
-    figure, buffer = Figure(figsize=chart.size, layout="constrained"), io.BytesIO()
-    chart.draw(ax=figure.add_subplot())
-    # In SVG the viewer draws the text, with its own fonts, so a glyph that matplotlib lacks does not matter.
-    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "jclf", "pdf.fonttype": 42}
-    with matplotlib.rc_context(settings), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(buffer, format=format, dpi=200, metadata=FORMATS[format])
-    return buffer.getvalue()
-
-
-def _embedded(charts: Iterator[Chart]) -> list[tuple[str, str]]:
-    return [(chart.title, _data_uri("image/svg+xml", _render(chart, "svg"))) for chart in charts]
+    return maps
 
 
 def _mistakes(predictions: pd.DataFrame, data: Dataset) -> list[dict[str, Any]]:
     wrong = predictions[predictions.true != predictions.predicted].drop_duplicates("row")
     mistakes = wrong.nlargest(MISTAKES_SHOWN, "p_predicted").to_dict("records")
-    for mistake in mistakes:
-        row = data.x[mistake["row"]]
-        mistake["picture"] = _picture(row, data) if data.schema.image_shape else None
-        mistake["features"] = [_cell(data, name, mistake["row"]) for name in list(data.schema.places)[:8]]
-    return mistakes
+    own = data.subset(np.array([mistake["row"] for mistake in mistakes], int))
+    if data.schema.image_shape:
+        pictures = (png_bytes(as_image(picture_of(data.schema, own, row))) for row in range(len(own)))
+        return [
+            mistake | {"picture": _data_uri("image/png", png)} for mistake, png in zip(mistakes, pictures, strict=True)
+        ]
+    shown = as_frame(data.schema, own.x, data.features[:MISTAKE_COLUMNS])
+    shown = shown.assign(**{name: texts for name, texts in own.texts.items() if name in shown})
+    rows = (list(map(_cell, row)) for row in shown.itertuples(index=False))
+    return [mistake | {"cells": row} for mistake, row in zip(mistakes, rows, strict=True)]
 
 
-def _cell(data: Dataset, name: str, row: int) -> str:
-    if name in data.texts:
-        return textwrap.shorten(data.texts[name][row], 200)
-    place = data.schema.places[name][0]
-    column, value = data.schema.columns[place], data.x[row, place]
-    if np.isnan(value):
+def _cell(value: Any) -> str:
+    if pd.isna(value):
         return ""
-    if not column.levels:
-        return f"{value:.6g}"
-    return column.levels[int(value)] if value >= 0 else "(new)"
-
-
-def _picture(pixels: np.ndarray, data: Dataset) -> str:
-    from PIL import Image
-
-    shades = (pixels - float(pixels.min())) / (float(np.ptp(pixels)) or 1)
-    buffer = io.BytesIO()
-    Image.fromarray((255 * shades).astype(np.uint8).reshape(data.schema.image_shape or ())).save(buffer, "PNG")
-    return _data_uri("image/png", buffer.getvalue())
+    return f"{value:.6g}" if isinstance(value, float) else textwrap.shorten(str(value), 200)
 
 
 def _data_uri(kind: str, content: bytes) -> str:

@@ -6,20 +6,71 @@ from collections.abc import Iterator
 import numpy as np
 
 from jclf.data.encoding import MANY_LEVELS
-from jclf.data.wording import counted
+from jclf.data.wording import counted, listing
 from jclf.engine.records import environment
-from jclf.selection.metrics import NAMES, RANKINGS
+from jclf.models.blend import Blend
+from jclf.models.built_in import BuiltIn
+from jclf.models.settings import show
+from jclf.models.trainable import Trainable
+from jclf.scores.metrics import NAMES, RANKINGS
 from jclf.selection.results import Results
+from jclf.training.examples import Shape
 
 KINDS = {
     "Logistic": "logistic regression",
     "KNN": "k-nearest neighbours",
     "MLP": "multilayer perceptrons",
-    "AnnealedMLP": "networks trained with cyclic annealing (Holzmüller et al., 2024)",
+    "AnnealedMLP": "networks trained with cyclic annealing",
     "Committee": "averages of several models",
     "ConvNet": "convolutional networks",
     "Blend": "weighted averages of models",
     "Network": "Flax networks",
+}
+NOUNS = {
+    "Logistic": "logistic regression",
+    "KNN": "k-nearest neighbours",
+    "MLP": "a multilayer perceptron",
+    "AnnealedMLP": "an annealed network",
+    "ConvNet": "a convolutional network",
+    "Network": "a neural network",
+    "Perceptron": "a perceptron",
+}
+SETTINGS = {
+    "channels": "convolutions of {} channels",
+    "hidden": "{} hidden units",
+    "activation": "{} activation",
+    "module": "the module {}",
+    "periodic": "periodic embeddings",
+    "k": "k = {}",
+    "metric": "{} distance",
+    "weights": "{} weighting",
+    "degree": "terms up to degree {}",
+    "l2": "L2 penalty {}",
+    "l1": "L1 penalty {}",
+    "dropout": "dropout {}",
+    "smoothing": "label smoothing {}",
+    "shift": "random shifts of up to {} px",
+    "solver": "solver {}",
+    "optimizer": "optimiser {}",
+    "learning_rate": "learning rate {}",
+    "weight_decay": "weight decay {}",
+    "batch_size": "batches of {}",
+    "cycles": "stopped after {} of four annealing cycles",
+    "epochs": "a budget of {} epochs",
+    "early_stopping": "early stopping",
+    "class_weight": "class weights {}",
+    "features": "on {} features",
+}
+UNSAID = {"degree": 1, "features": "pixels"}
+SOURCES = {
+    "Caruana": "Caruana, Niculescu-Mizil, Crew and Ksikes (2004). Ensemble selection from libraries of models. ICML.",
+    "Holzmüller": "Holzmüller, Grinsztajn and Steinwart (2024). Better by default: strong pre-tuned MLPs and boosted "
+    "trees on tabular data. NeurIPS.",
+    "Oquab": "Oquab et al. (2024). DINOv2: learning robust visual features without supervision. TMLR.",
+    "Sadinle": "Sadinle, Lei and Wasserman (2019). Least ambiguous set-valued classifiers with bounded error levels. "
+    "Journal of the American Statistical Association 114.",
+    "Tsamardinos": "Tsamardinos, Greasidou and Borboudakis (2018). Bootstrapping the out-of-sample predictions for "
+    "efficient and accurate cross-validation. Machine Learning 107.",
 }
 SCALINGS = {
     "auto": "standardised",
@@ -32,8 +83,13 @@ SCALINGS = {
 
 
 def methods(results: Results) -> str:
-    parts = (_data, _splits, _preparation, _grid, _outcome)
+    """A paragraph for a paper: the data, the splits, the candidates, the chosen model and its scores."""
+    parts = (_data, _splits, _grid, _chosen, _preparation, _outcome)
     return " ".join(sentence for part in parts for sentence in part(results))
+
+
+def references(paragraph: str) -> list[str]:
+    return [source for author, source in SOURCES.items() if f"{author} et al." in paragraph]
 
 
 def _data(results: Results) -> Iterator[str]:
@@ -42,7 +98,18 @@ def _data(results: Results) -> Iterator[str]:
     features = f"{counted(len(data.features), 'feature')} ({categories:,} categorical)"
     what = f"images of {' × '.join(map(str, image))} values" if image else f"rows with {features}"
     target = f" of {data.schema.target}" if data.schema.target else ""
-    yield f"The data were {len(data.counted_rows):,} {what}, in {len(data.classes):,} classes{target}."
+    sizes = np.bincount(data.y[data.counted_rows], minlength=len(data.classes))
+    each = ", ".join(f"{label}: {size:,}" for label, size in zip(data.classes[:6], sizes, strict=False))
+    each = each if len(sizes) <= 6 else f"{sizes.min():,} to {sizes.max():,} in each"
+    yield f"The data were {len(data.counted_rows):,} {what}, in {len(data.classes):,} classes{target} ({each})."
+    if unused := [name for name in data.schema.source_columns if name not in (*data.features, data.schema.target)]:
+        yield (
+            f"The columns {listing(unused, 12)} were not used as features."
+            if len(unused) > 1
+            else f"The column {unused[0]!r} was not used as a feature."
+        )
+    if data.weights is not None:
+        yield "Rows were weighted in training, and counted equally in the scores."
     if not image:
         blank = np.column_stack([np.isnan(data.x), *(texts == "" for texts in data.texts.values())])[data.counted_rows]
         yield (
@@ -58,7 +125,9 @@ def _splits(results: Results) -> Iterator[str]:
         splits, times = chooser.splits, np.unique(chooser.board.times[units.rows]) // len(chooser.plan.seeds_on(0))
         if len(times) == 1 and len(splits) > 1:
             repeats = f", repeated {times[0]} times" if times[0] > 1 else ""
-            yield f"Models were compared by {len(splits) // times[0]}-fold cross-validation{repeats}."
+            sizes = np.array([np.bincount(data.y[s.held_out], minlength=len(data.classes)) for s in splits])
+            stratified = "stratified " * bool((np.ptp(sizes, axis=0) <= 2 + 0.02 * sizes.mean(axis=0)).all())
+            yield f"Models were compared by {stratified}{len(splits) // times[0]}-fold cross-validation{repeats}."
         else:
             rows = len(splits[0].held_out_of(data))
             yield f"Models were compared on {counted(len(splits), 'validation set')} of {rows:,} rows."
@@ -78,13 +147,15 @@ def _splits(results: Results) -> Iterator[str]:
 
 def _preparation(results: Results) -> Iterator[str]:
     winner, schema = results.candidate(), results.data.schema
-    members = [member for member, _ in winner.parts] or [winner]
+    members = [member for member, _ in winner.singles]
     steps = []
     if any(column.reading.had_blanks for column in schema.columns):
         complete = all(member.preparation == "complete rows" for member in members)
         steps.append(
             "rows with blanks were left out of training" if complete else "blank numbers were set to the median"
         )
+        if any(member.preparation in ("guarded", "robust", "ramps") for member in members):
+            steps.append("columns with several blanks got an indicator of them")
     if any(column.levels for column in schema.columns):
         pooled = any(len(column.levels or ()) > MANY_LEVELS for column in schema.columns)
         steps.append("categories were one-hot encoded" + ", with rare ones pooled" * pooled)
@@ -115,25 +186,69 @@ def _grid(results: Results) -> Iterator[str]:
     yield f"We tried {counted(len(own), 'candidate')} ({kinds}){seeds}, and chose by {NAMES[results.metric]}."
 
 
+def _chosen(results: Results) -> Iterator[str]:
+    winner, shape = results.candidate(), Shape.of(results.data)
+    if isinstance(winner, Blend):
+        members = (f"{share:.0%} {_described(member, shape)}" for member, share in winner.shares.items())
+        yield f"The chosen model was a weighted average of probabilities: {'; '.join(members)}."
+    else:
+        yield f"The chosen model was {_described(winner, shape)}."
+    if results.best.in_place_of:
+        yield "It was picked from the ranking in place of the candidate with the best score."
+    if any(member.kind == "AnnealedMLP" for member, _ in winner.singles):
+        yield "Annealed networks were trained by AdamW, following Holzmüller et al. (2024)."
+    if winner in results.validation.plan.choices:
+        yield (
+            "The weights came from ensemble selection (Caruana et al., 2004), and each row was scored with weights "
+            "that were chosen without it."
+        )
+
+
+def _described(candidate: BuiltIn, shape: Shape) -> str:
+    if candidate.parts:
+        members = Counter(member for member, _ in candidate.parts)
+        return "the mean of " + " and ".join(f"{n} × {_described(each, shape)}" for each, n in members.items())
+    if candidate.kind not in NOUNS:
+        return repr(candidate)
+    settings, phrases = candidate.resolved(shape).settings, []
+    for name, phrase in SETTINGS.items():
+        value = settings.get(name)
+        is_unused = name in ("learning_rate", "epochs") and not isinstance(candidate, Trainable)
+        if value and value != (getattr(type(candidate), name, None) if is_unused else UNSAID.get(name)):
+            phrases.append(phrase.format(" + ".join(map(show, value)) if isinstance(value, tuple) else show(value)))
+    return NOUNS[candidate.kind] + f" ({', '.join(phrases)})" * bool(phrases)
+
+
 def _outcome(results: Results) -> Iterator[str]:
-    best, (value, low, high) = results.best, results.best.score
-    yield f"The chosen model was {best.model}."
-    if best.members:
-        yield f"It averages {'; '.join(f'{label} ({share:.0%})' for label, share in best.members.items())}."
-    if results.candidate() in results.validation.plan.choices:
-        yield "Those were chosen by ensemble selection (Caruana et al., 2004), and without the row that was scored."
-    yield f"Its {NAMES[best.metric]} was {value:.3f} (95% interval {low:.3f} to {high:.3f})."
+    best, expected = results.best, results.expected
+
+    def figure(name: str) -> str:
+        return "{:.3f} (95% interval {:.3f} to {:.3f})".format(*expected[name])
+
+    yield f"Its {NAMES[best.metric]} was {figure(best.metric)}."
     if best.among > 1 and not best.on_test:
         yield "That figure is corrected for the choice by the bootstrap of Tsamardinos et al. (2018)."
     else:
         yield "The interval is from a bootstrap of the held-out rows."
     if best.single:
-        yield best.beside_the_blend
+        single = _described(results.candidate(best.single), Shape.of(results.data))
+        where = " on validation rows" * best.on_test
+        yield f"Without the weighted average, the best was {single}, with {best.single_score:.3f}{where}."
     if best.shuffled is not None:
-        yield f"With shuffled rows in place of blocks it was {best.shuffled.value:.3f}."
+        yield f"With shuffled rows in place of blocks, the chosen model scored {best.shuffled.value:.3f}."
     if best.metric in RANKINGS and not best.on_test:
         yield "Where folds differed in their class shares, rows were ranked within their fold."
     if results.recall is not None:
-        yield f"A threshold was chosen on held-out predictions for a recall of {results.recall:g}."
-        yield str(results.operating_point())
+        threshold = results.operating_point().threshold
+        yield f"A threshold of {threshold:.3g} was chosen on held-out predictions for a recall of {results.recall:g}."
+    if results.positive is not None and np.isfinite([expected["sensitivity"], expected["specificity"]]).all():
+        label = results.data.classes[results.positive].item()
+        rates = f"sensitivity was {figure('sensitivity')} and specificity {figure('specificity')}"
+        yield f"For the class {label!r}, {rates}."
+    if results.coverage is not None:
+        yield (
+            f"Conformal sets (Sadinle et al., 2019) were calibrated on held-out predictions for a coverage of "
+            f"{results.coverage:g}, and {expected['one_class'].value:.0%} of them had one class."
+        )
+    yield f"The final model was trained on all the rows{' but the test set' * best.on_test}."
     yield f"Software: {environment()[1]}."

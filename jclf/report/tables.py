@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from jclf.fitted.model import fit_rows
-from jclf.models.knn import KNN
 from jclf.models.logistic import Logistic
 from jclf.models.settings import show
+from jclf.scores.metrics import NAMES, RANKINGS
 from jclf.selection.means import failed_seeds
-from jclf.selection.metrics import NAMES, RANKINGS
 from jclf.selection.results import Results
 from jclf.selection.views import networks_of
 from jclf.training.examples import Shape
@@ -26,7 +25,11 @@ def ranking(results: Results, top: int = 8) -> pd.DataFrame:
     chooser, metric = results.validation, results.metric
     order, name = results.compare(), NAMES[metric]
     kinds = order.index.map({label: f"{each.kind} {each.features}" for each, label in results.labels.items()})
-    order = order[(pd.RangeIndex(len(order)) < top) | ~kinds.duplicated() | (order.index == results.smallest)]
+    order = order[
+        (pd.RangeIndex(len(order)) < top)
+        | ~kinds.duplicated()
+        | order.index.isin([results.smallest, results.best.model])
+    ]
 
     guess = "(guess the class shares)" if metric in ("log_loss", *RANKINGS) else "(guess the commonest class)"
     table = pd.DataFrame(index=[*order.index, guess])
@@ -48,22 +51,6 @@ def _difference(row: pd.Series) -> str:
     """With as many digits as it takes to see whether the interval holds 0."""
     digits = next((n for n in range(3, 7) if row.tied or (round(row.low, n) and round(row.high, n))), 7)
     return f"{row.difference:+.{digits}f} ({row.low:+.{digits}f} to {row.high:+.{digits}f})"
-
-
-def in_plain_words(results: Results) -> list[str]:
-    """What the winner is, and what the simplest model that comes close would cost."""
-    shape, winner = Shape.of(results.data), results.candidate()
-    sentences = [f"The winner is {winner.in_words(shape)}."]
-    if any(isinstance(part, KNN) for part, _ in winner.parts):
-        sentences.append("Its neighbours are the training rows, so share the saved model only as you would the data.")
-    if results.smallest != results.best.model:
-        row, name = results.compare().loc[results.smallest], NAMES[results.metric]
-        simplest = results.candidate(results.smallest).in_words(shape)
-        sentences += [
-            f"The simplest model that comes close is {results.smallest}: {simplest}.",
-            f"It changes the {name} by {row.difference:+.3f} ({row.low:+.3f} to {row.high:+.3f}).",
-        ]
-    return sentences
 
 
 def odds_ratios(results: Results) -> tuple[pd.DataFrame, list[str]] | None:
@@ -93,7 +80,9 @@ def odds_ratios(results: Results) -> tuple[pd.DataFrame, list[str]] | None:
         slopes = fit_rows(data, units.rows, linear[0], 0).coefficients()
         with np.errstate(over="ignore"):
             ratios = np.exp(slopes).rename(columns=lambda label: f"odds ratio, {label}")
-        notes = [f"From {linear[0]}, whose penalty shrinks them toward 1. Without it: {summary.problem}"]
+        notes = [
+            f"Fitted with a penalty of {linear[0].l2:g}, which shrinks them toward 1. Without it: {summary.problem}"
+        ]
     ratios = ratios[ratios.index.get_level_values(-1) != "(intercept)"]
     return ratios.map("{:.4g}".format), notes
 

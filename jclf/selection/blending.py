@@ -19,7 +19,7 @@ from jclf.engine.store import Store
 from jclf.errors import InputError
 from jclf.models.blend import Blend
 from jclf.models.built_in import BuiltIn
-from jclf.selection.metrics import row_weights
+from jclf.scores.metrics import row_weights
 from jclf.training.examples import Probabilities
 
 MOST_MEMBERS, STEPS, PARTS = 4, 15, 10
@@ -111,12 +111,12 @@ def _grams(
 
 def _held_out(plan: Plan, records: Records, pool: list[BuiltIn], split: int) -> Float[np.ndarray, "pool rows classes"]:
     def of(member: BuiltIn) -> Probabilities:
-        parts = member.parts or [(member, 0)]
+        parts = member.singles
         return np.mean([records[plan.key(*part, split)].probabilities for part in parts], axis=0)
 
     return np.array([of(member) for member in pool])
 
 
 def _diverged(plan: Plan, records: Records, member: BuiltIn) -> bool:
-    keys = (plan.key(*part, split) for part in member.parts or [(member, 0)] for split in range(len(plan.splits)))
+    keys = (plan.key(*part, split) for part in member.singles for split in range(len(plan.splits)))
     return any(records[key].history.status == "diverged" for key in keys)

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from jclf.selection.metrics import RANKINGS, shown, shown_difference
+from jclf.scores.metrics import RANKINGS, shown, shown_difference
 from jclf.selection.scoreboard import Scoreboard
 from jclf.training.examples import Shape
 

@@ -11,9 +11,9 @@ from jclf.data.dataset import Dataset
 from jclf.data.wording import Note, counted, listing
 from jclf.models.built_in import BuiltIn
 from jclf.models.own import as_built_in
+from jclf.scores.metrics import NAMES, RANKINGS, shown
+from jclf.scores.ranking import Folds, can_rank_within
 from jclf.selection.headline import Headline
-from jclf.selection.metrics import NAMES, RANKINGS, shown
-from jclf.selection.ranking import Folds, can_rank_within
 from jclf.selection.scoreboard import Scoreboard
 from jclf.selection.threshold import OperatingPoint, flags_every_row
 from jclf.training.examples import Labels, Probabilities

@@ -3,16 +3,26 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from jclf.fitted.answers import Decision, Sets
+from jclf.fitted.evaluation import Answered
 from jclf.models.blend import Blend
 from jclf.models.built_in import BuiltIn
 from jclf.models.candidate import Candidate
-from jclf.selection.bootstrap import Estimate
-from jclf.selection.metrics import NAMES, shown
-from jclf.selection.scoreboard import Scoreboard
+from jclf.scores.bootstrap import Estimate
+from jclf.scores.metrics import NAMES, shown
+from jclf.selection.scoreboard import HeldOut, Scoreboard
+from jclf.selection.threshold import OperatingPoint
 
 
 @dataclass(frozen=True, repr=False)
 class Headline:
+    """What `Results.best` is.
+
+    Attributes:
+        model: The winner's label.
+        interval: The 95% interval of `error`.
+    """
+
     model: str
     candidate: Candidate
     error: float
@@ -39,6 +49,9 @@ class Headline:
     single: str | None = None
     single_score: float | None = None
     """And the best candidate that is no blend, with its corrected score on the rows that chose it."""
+
+    in_place_of: str | None = None
+    """The winner, if this model was picked in its place."""
 
     @property
     def beside_the_blend(self) -> str:
@@ -69,12 +82,14 @@ class Headline:
     def method(self) -> str:
         if self.on_test:
             return f"on {self.rows:,} test rows that played no part in the choice"
-        correction = f", corrected for being the best of {self.among}" if self.among > 1 else ""
+        how = "picked from" if self.in_place_of else "the best of"
+        correction = f", corrected for being {how} {self.among}" if self.among > 1 else ""
         return f"on {self.rows:,} held-out rows{correction}"
 
     def __repr__(self) -> str:
         value, low, high = self.score
-        text = f"Best: {self.model}\n{self.title} {value:.3f} (95% interval {low:.3f} to {high:.3f}) {self.method}."
+        name = f"Picked in place of {self.in_place_of}" if self.in_place_of else "Best"
+        text = f"{name}: {self.model}\n{self.title} {value:.3f} (95% interval {low:.3f} to {high:.3f}) {self.method}."
         lines, where = [text, self.beside_the_blend, self.two_questions], " at the chosen threshold" * self.at_threshold
         if self.metric != "error":
             lines.append(f"Error {self.error:.3f} ({self.interval[0]:.3f} to {self.interval[1]:.3f}){where}.")
@@ -91,3 +106,22 @@ def about_a_blend(winner: BuiltIn, chooser: Scoreboard, metric: str) -> dict[str
         return {"members": members}
     single, loss = chooser.best_single(metric)
     return {"members": members, "single": labels[chooser.plan.candidates[single]], "single_score": shown(metric, loss)}
+
+
+def expected_scores(
+    best: Headline, held_out: HeldOut, positive: int | None, point: OperatingPoint | None, sets: Sets | None
+) -> dict[str, Estimate]:
+    """The headline, and the rates that go with it."""
+    labels = held_out.labels(Decision(positive, point.threshold) if point and positive is not None else None)
+    possible = None if sets is None else sets.possible(labels, held_out.probabilities)
+    repeats = len(labels) / best.rows
+    rates = Answered(held_out.truth, labels, held_out.probabilities, held_out.units, possible, repeats).rates(positive)
+    price = 0 if best.on_test else max(0, best.error - best.uncorrected)
+    for name in rates.keys() & {"sensitivity", "specificity", "precision"}:  # They too were chosen on these rows.
+        value, low, high = rates[name]
+        rates[name] = Estimate(max(value - price, 0), max(low - price, 0), high)
+    return (
+        {"error": Estimate(best.error, *best.interval), best.metric: best.score}
+        | rates
+        | (point.rates if point else {})
+    )

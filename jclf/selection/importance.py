@@ -9,7 +9,7 @@ from jaxtyping import Float, Int, Num
 from jclf.data.dataset import Dataset
 from jclf.data.encoding import encode
 from jclf.fitted.model import Model
-from jclf.selection.metrics import loss_of, row_weights
+from jclf.scores.metrics import loss_of, row_weights
 
 ENOUGH_ROWS = 1_000
 """Each split costs a refit, so no further one is used once this many rows have been held out."""

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from html import escape
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jclf.data.dataset import Dataset
+from jclf.data.display import Display, Shown
 from jclf.data.wording import Note
 from jclf.engine.jobs import run_plan
 from jclf.engine.plan import Plan
@@ -18,29 +18,32 @@ from jclf.engine.same_code import unchanged
 from jclf.engine.splits import Split, default_cv
 from jclf.engine.store import Store
 from jclf.errors import InputError
-from jclf.fitted.model import Decision, Model, fit_rows
+from jclf.fitted.answers import Decision, Sets
+from jclf.fitted.model import Model, described, fit_rows
 from jclf.models.blend import Blend
 from jclf.models.built_in import BuiltIn
+from jclf.scores.bootstrap import Estimate
+from jclf.scores.metrics import RANKINGS, class_table, confusion_table, shown, shown_difference
 from jclf.selection import views
 from jclf.selection.blending import with_blends_chosen
-from jclf.selection.bootstrap import Estimate
 from jclf.selection.comparison import comparison
 from jclf.selection.data_findings import data_findings
 from jclf.selection.findings import Finding, ranking_notes, result_findings, threshold_findings
-from jclf.selection.headline import Headline, about_a_blend
+from jclf.selection.headline import Headline, about_a_blend, expected_scores
 from jclf.selection.importance import importance
-from jclf.selection.metrics import RANKINGS, class_table, confusion_table, shown, shown_difference
+from jclf.selection.picking import picked
 from jclf.selection.runs import find_candidate, runs_table
 from jclf.selection.scoreboard import Scoreboard
 from jclf.selection.threshold import OperatingPoint, chosen_threshold, loss_at, operating_point
 from jclf.training.examples import Shape
+from jclf.training.memo import Memo
 
 Which = Any
 """A candidate, its label, or None for the winner."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Results:
+class Results(Shown):
     """What `sweep` returns.
 
     Where the data has a test set, choosing must not look at it and the final score must. So the first use of
@@ -55,6 +58,9 @@ class Results:
     recall: float | None
     store: Store | None
     progress: bool
+    coverage: float | None = None
+    _pick: BuiltIn | None = None
+    """A candidate that stands in for the winner: see `about`."""
     _chosen_on: "Results | None" = None
     """For the winner's runs on the test set: the results that chose it."""
     _shuffled: "Results | None" = None
@@ -185,7 +191,7 @@ class Results:
         """The runs that choose the winner: these, unless they were scored on the test set."""
         if self._validation:
             return self._validation
-        if self.on_test and (len(self.labels) > 1 or self.recall is not None):
+        if self.on_test and (len(self.labels) > 1 or self.recall or self.coverage):
             return self._train_more(self.candidates, default_cv(self.data))
         return self
 
@@ -193,8 +199,20 @@ class Results:
     def final(self) -> "Results":
         """The runs that score the winner: these, unless there is a test set that they have not used."""
         if self.data.test is not None and not self.on_test:
-            return replace(self._train_more([self._winner], None), _chosen_on=self)
+            return replace(self._train_more([self.candidate()], None), _chosen_on=self)
         return self
+
+    def about(self, model: Which) -> "Results":
+        """The same sweep, with another model in the winner's place in `best`, `refit`, the views and the report.
+
+        Besides a candidate or its label, it takes "simplest", a name from the report, or a kind such as "logistic".
+        """
+        if model is None:
+            return self
+        if (pick := picked(self.validation.board, self.metric, model, self.smallest)) == self.candidate():
+            return self
+        validation = None if self.validation is self else self.validation
+        return replace(self, _pick=None if pick == self._winner else pick, _validation=validation, _shuffled=None)
 
     def with_shuffled(self, cv: Any) -> "Results":
         """These results, with the winner also trained as if the rows were no sequence. `sweep` calls this."""
@@ -208,7 +226,7 @@ class Results:
     def _train_more(self, candidates: list[BuiltIn], cv: Any, data: Dataset | None = None) -> "Results":
         plan = self.plan.on_other_splits(list(map(self._unchanged, candidates)), cv, data or self.data)
         plan, records = with_blends_chosen(plan, run_plan(plan, self.store, self.progress), self.store, self.metric)
-        return replace(self, plan=plan, records=records, _chosen_on=None, _validation=None)
+        return replace(self, plan=plan, records=records, _chosen_on=None, _validation=None, _pick=None)
 
     def _unchanged(self, candidate: BuiltIn) -> BuiltIn:
         """All training after the sweep takes its candidate from here."""
@@ -217,15 +235,16 @@ class Results:
     @cached_property
     def best(self) -> Headline:
         """The winner, with an error that is fair despite its having been chosen, and a 95% interval."""
-        board, chooser = self.final.board, self.validation.board
+        board, chooser, candidate = self.final.board, self.validation.board, self.candidate()
         error, score = (self._estimate(metric) for metric in ("error", self.metric))
-        uncorrected = chooser.resamples("error")[0].overall[chooser.winner(self.metric)]
+        uncorrected = chooser.resamples("error")[0].overall[self.candidates.index(candidate)]
         if self.recall is not None:
-            _, truth, predicted, *_ = self.validation._held_out(None, None)
+            _, truth, predicted, *_ = self.validation._held_out(candidate, None)
             uncorrected = np.mean(truth != predicted)
         return Headline(
-            model=self.labels[self._winner],
-            candidate=self._winner.as_given,
+            model=self.labels[candidate],
+            candidate=candidate.as_given,
+            in_place_of=self.labels[self._winner] if self._pick else None,
             error=error.value,
             interval=(error.low, error.high),
             uncorrected=float(uncorrected),
@@ -240,7 +259,7 @@ class Results:
             else None,
             at_threshold=self.recall is not None,
             shuffled=self._shuffled.best.score if self._shuffled else None,
-            **about_a_blend(self._winner, chooser, self.metric),
+            **about_a_blend(candidate, chooser, self.metric),
         )
 
     def _estimate(self, metric: str) -> Estimate:
@@ -248,7 +267,10 @@ class Results:
         if self.recall is not None and (loss := loss_at(self.operating_point(), metric)):
             return loss
         board = self.final.board
-        return board.estimate(metric, board.plan.candidates.index(self._winner) if board.on_test else None, self.metric)
+        index = board.plan.candidates.index(self.candidate())
+        if self._pick is None or board.on_test:
+            return board.estimate(metric, index if board.on_test else None, self.metric)
+        return board.estimate_of_a_pick(metric, index, self.metric)
 
     def difference(self, a: Which, b: Which = None) -> Estimate:
         """a's score minus b's on the same held-out rows, with a 95% interval over rows and seeds."""
@@ -270,7 +292,7 @@ class Results:
         """Reasons to doubt the result or the data. Clean data has none."""
         found = list(result_findings(self.best, self.final.board, self.runs))
         if self.recall is not None:
-            found += threshold_findings(self.validation.board, self._winner, self.operating_point())
+            found += threshold_findings(self.validation.board, self.candidate(), self.operating_point())
         return [*found, *(remark for remark in self._about_data if isinstance(remark, Finding))]
 
     @property
@@ -290,24 +312,49 @@ class Results:
 
         Made-up rows are left out, unless your own splits trained on them.
         """
+        candidate = self._unchanged(self.candidate(model))
+        is_winner = "_winner" in vars(self) and candidate == self.candidate()  # Finding the winner might train more.
+        return replace(
+            self._memo.get(("refit", candidate), lambda: self._refit(candidate)),
+            decision=self._decision(candidate),
+            sets=self._sets(candidate),
+            positive=self.positive,
+            expected=self.expected if is_winner or model is None else {},
+            subjects=self.data.groups_column or self.data.units.subjects,
+        )
+
+    def _refit(self, candidate: BuiltIn) -> Model:
         data, units = self.data, self.data.units
         trained_on_them = any(np.isin(units.made_up, split.train).any() for split in self.final.splits)
         rows = data.counted_rows if trained_on_them else units.rows
-        fitted = fit_rows(data, rows, self._unchanged(self.candidate(model)), self.seeds[0])
-        return replace(fitted, decision=self._decision(model))
+        return described(fit_rows(data, rows, candidate, self.seeds[0]), data, rows)
+
+    @cached_property
+    def expected(self) -> dict[str, Estimate]:
+        """What to expect of the winner on new rows: its error and metric, its rates, and those of any sets."""
+        candidate, point = self.candidate(), self.recall and self.operating_point()
+        held_out = self.final.board.pooled(candidate)
+        return expected_scores(self.best, held_out, self.positive, point or None, self._sets(candidate))
+
+    def _sets(self, candidate: BuiltIn) -> Sets | None:
+        if self.coverage is None:
+            return None
+        board = (self._chosen_on or self).validation.board
+        held_out = board.pooled(candidate)
+        labels = held_out.labels(self._decision(candidate))
+        return Sets.calibrated(self.coverage, held_out.truth, labels, held_out.probabilities, len(board.rows))
 
     def operating_point(self, model: Which = None) -> OperatingPoint:
         """With `recall`: the threshold, and the sensitivity, specificity and precision to expect of it."""
         if (decision := self._decision(model)) is None:
             raise InputError("A threshold needs a sweep with a recall to aim for, such as recall=0.9.")
         candidate = self.candidate(model)
-        if candidate not in self._operating_points:  # A report asks several times, and each takes a bootstrap.
-            self._operating_points[candidate] = self._rates_at(decision, candidate)
-        return self._operating_points[candidate]
+        return self._memo.get(("rates", candidate), lambda: self._rates_at(decision, candidate))
 
     @cached_property
-    def _operating_points(self) -> dict[BuiltIn, OperatingPoint]:
-        return {}
+    def _memo(self) -> Memo:
+        """For what a report asks for several times."""
+        return Memo()
 
     def _rates_at(self, decision: Decision, candidate: BuiltIn) -> OperatingPoint:
         board = (self.final if candidate in self.final.candidates else self).board
@@ -330,22 +377,18 @@ class Results:
         It trains the model again on some splits, since a sweep keeps predictions and not models.
         """
         if self.data.schema.image_shape:
-            raise InputError("Importance is for the columns of a table. For images, differentiate model.apply.")
-        candidate, seed = self.candidate(model), self.seeds[0]
-        if candidate not in self._importances:
-            same = self._unchanged(candidate)
-            trained = ((fit_rows(self.data, s.train, same, seed), s.held_out_of(self.data)) for s in self.splits)
-            self._importances[candidate] = importance(
-                trained, self.data.x[self.data.units.rows], self.metric, self.positive
-            )
-        return self._importances[candidate].copy()
+            raise InputError("Importance is for the columns of a table. For images, model.explain gives a map.")
+        candidate = self.candidate(model)
+        return self._memo.get(("importance", candidate), lambda: self._importance(candidate)).copy()
 
-    @cached_property
-    def _importances(self) -> dict[BuiltIn, pd.DataFrame]:
-        return {}
+    def _importance(self, candidate: BuiltIn) -> pd.DataFrame:
+        same, data = self._unchanged(candidate), self.data
+        trained = ((fit_rows(data, split.train, same, self.seeds[0]), split.held_out_of(data)) for split in self.splits)
+        return importance(trained, data.x[data.units.rows], self.metric, self.positive)
 
     def candidate(self, model: Which = None) -> BuiltIn:
-        return self._winner if model is None else find_candidate(self.plan, model)
+        """The candidate that has this label."""
+        return (self._pick or self._winner) if model is None else find_candidate(self.plan, model)
 
     @cached_property
     def board(self) -> Scoreboard:
@@ -375,24 +418,12 @@ class Results:
         workings = ("board", "plan", "store", "records", "progress", "with_shuffled")
         return [name for name in super().__dir__() if name not in workings]
 
-    def _display(self) -> tuple[list[str], pd.DataFrame]:
+    def _display(self) -> Display:
         """Looking at results never starts more training."""
-        lines = [f"{self.data.name}: {len(self.labels)} candidates, {len(self.runs):,} runs."]
+        parts: Display = [f"{self.data.name}: {len(self.labels)} candidates, {len(self.runs):,} runs."]
         if "best" in vars(self) or (self.data.test is None and not self.summary().failed.all()):
-            lines += [
-                str(self.best),
-                *([] if self.recall is None else [str(self.operating_point())]),
-                *map(str, self.findings),
-            ]
+            point = [] if self.recall is None else [self.operating_point()]
+            parts += map(str, (self.best, *point, *self.findings))
         elif self.data.test is not None:
-            lines.append("Use .best for a winner that is chosen on validation rows and scored on the test set.")
-        return lines, self.summary().head(15)
-
-    def __repr__(self) -> str:
-        lines, table = self._display()
-        return "\n".join([*lines, table.to_string(float_format="{:.4f}".format)])
-
-    def _repr_html_(self) -> str:
-        lines, table = self._display()
-        body = "".join(f"<p>{escape(line)}</p>" for line in lines) + table.to_html(float_format="{:.4f}".format)
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+            parts.append("Use .best for a winner that is chosen on validation rows and scored on the test set.")
+        return [*parts, self.summary().head(15)]

@@ -3,7 +3,9 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from jclf.data.wording import numbered
 from jclf.engine.plan import Plan
@@ -13,10 +15,37 @@ from jclf.models.blend import Blend
 from jclf.models.built_in import BuiltIn
 from jclf.models.own import as_built_in
 from jclf.models.settings import comparable, is_plain, show
-from jclf.selection.metrics import run_scores
+from jclf.scores.metrics import RANKINGS, loss_of, row_losses, row_weights
 from jclf.training.examples import Shape
 from jclf.training.grouping import grouped
 from jclf.training.identity import UNKNOWN
+
+
+def run_losses(metric: str, run: Run) -> Float[np.ndarray, " rows"]:
+    if run.history.status == "diverged":
+        return np.full(len(run.truth), np.nan)
+    return row_losses(metric, run.truth, run.predicted, run.probabilities)
+
+
+def run_scores(run: Run, metric: str = "error", positive: int | None = None) -> dict[str, Any]:
+    """A ranking metric takes a sort, so it is there only if it was asked for."""
+    ranking = {}
+    if metric in RANKINGS:
+        loss = loss_of(metric, run.truth, run.predicted, run.probabilities, positive)
+        ranking[metric] = np.nan if run.history.status == "diverged" else 1 - loss
+    wrong, weights = run_losses("error", run), row_weights("balanced_error", run.truth)
+    return {
+        "train_error": run.train_error,
+        "error": wrong.sum() / len(wrong),
+        "balanced_error": (wrong * weights).sum() / weights.sum(),
+        "log_loss": run_losses("log_loss", run).sum() / len(wrong),
+        **ranking,
+        "status": run.history.status,
+        "epochs": run.history.epochs,
+        **({"precision": run.history.precision} if run.history.precision else {}),
+        "device": run.device,
+        "versions": run.versions,
+    }
 
 
 def runs_table(plan: Plan, records: Mapping[RunKey, Run], metric: str, positive: int | None) -> pd.DataFrame:
@@ -53,7 +82,7 @@ def find_candidate(plan: Plan, model: Any) -> BuiltIn:
 
 def _computes_alike(one: BuiltIn, other: BuiltIn) -> bool:
     """Of two that have been `identified`."""
-    identities = [[part.identity for part, _ in each.parts or [(each, 0)]] for each in (one, other)]
+    identities = [[part.identity for part, _ in each.singles] for each in (one, other)]
     is_known = not any(identity.startswith(UNKNOWN) for identity in identities[0])
     return is_known and identities[0] == identities[1] and one.to_json() == other.to_json()
 

@@ -10,7 +10,7 @@ import pandas as pd
 from jclf.engine.store import saved_runs
 from jclf.fitted.model_file import saved_label
 from jclf.fitted.upgrade import upgraded_candidate
-from jclf.selection.metrics import run_scores
+from jclf.selection.runs import run_scores
 
 
 def read_runs(folder: str | os.PathLike[str]) -> pd.DataFrame:

@@ -10,12 +10,14 @@ from jaxtyping import Float, Int
 from jclf.engine.plan import Plan
 from jclf.engine.records import Run, RunKey
 from jclf.errors import InputError
+from jclf.fitted.answers import Decision
 from jclf.models.blend import Blend
 from jclf.models.built_in import BuiltIn
-from jclf.selection import bootstrap
-from jclf.selection.bootstrap import Estimate, Resamples
-from jclf.selection.metrics import NAMES, RANKINGS, baseline, row_losses, row_weights
-from jclf.selection.ranking import Folds, ranking_scores
+from jclf.scores import bootstrap
+from jclf.scores.bootstrap import Estimate, Resamples
+from jclf.scores.metrics import NAMES, RANKINGS, baseline, never_too_sure, ranking_resamples, row_weights
+from jclf.scores.ranking import Folds, ranking_scores
+from jclf.selection.runs import run_losses
 from jclf.training.examples import Labels, Probabilities, Shape
 
 
@@ -26,6 +28,10 @@ class HeldOut(NamedTuple):
     probabilities: Probabilities
     units: Int[np.ndarray, " rows"]
     folds: Folds
+    predicted: Labels
+
+    def labels(self, decision: Decision | None) -> Labels:
+        return self.predicted if decision is None else decision.labels(self.probabilities)
 
 
 class Scoreboard:
@@ -85,8 +91,18 @@ class Scoreboard:
             counted = unit_of[rows] >= 0
             own = parts.setdefault(seed if candidate.uses_seed and not self.plan.paired else 0, {})
             fold = np.full(np.count_nonzero(counted), split)
-            own[split] = run.truth[counted], run.probabilities[counted], unit_of[rows][counted], fold
+            own[split] = (
+                run.truth[counted],
+                run.probabilities[counted],
+                unit_of[rows][counted],
+                fold,
+                run.predicted[counted],
+            )
         return [HeldOut(*map(np.concatenate, zip(*own.values(), strict=True))) for own in parts.values()]
+
+    def pooled(self, candidate: BuiltIn) -> HeldOut:
+        """Those of all its seeds, end to end."""
+        return HeldOut(*map(np.concatenate, zip(*self.by_seed(candidate), strict=True)))
 
     def _ranking_resamples(self, metric: str) -> tuple[Resamples, Float[np.ndarray, "candidates seeds"]]:
         """A ranking is no mean over rows, so each seed's predictions are scored, and then those are averaged."""
@@ -101,17 +117,15 @@ class Scoreboard:
                 seeds = self.by_seed(candidate)
                 result[index] = [
                     1 - ranking_scores(metric, y, p, self.positive, units, by_unit, folds)
-                    for y, p, units, folds in seeds
+                    for y, p, units, folds, _ in seeds
                 ]
             return result
 
         by_seed = losses(np.ones((1, count)))[:, :, 0]
         if np.isnan(by_seed).all():
             raise InputError(f"{NAMES[metric]} needs held-out rows both of the positive class and of another.")
-        large = len(self.rows) * (1 if self.positive is not None else len(self.scored.classes)) > 20_000
-        parts = [
-            (losses(t), losses(t == 0), (t == 0).sum(axis=1)) for t in bootstrap.draws(count, 200 if large else 1_000)
-        ]
+        draws = bootstrap.draws(count, ranking_resamples(self.scored.y[self.rows], self.positive))
+        parts = [(losses(t), losses(t == 0), (t == 0).sum(axis=1)) for t in draws]
         drawn, left_out = (np.concatenate([part[i].mean(axis=1).T for part in parts]) for i in (0, 1))
         usable = np.isfinite(drawn + left_out)[:, self.eligible].all(axis=1)
         weight = np.concatenate([part[2] for part in parts]) * usable
@@ -128,7 +142,7 @@ class Scoreboard:
             totals, by_seed = np.zeros((len(candidates), len(weights))), np.zeros((2, len(candidates), len(seeds)))
             for index, candidate in enumerate(candidates):
                 for (seed, _, rows), run in zip(self.cells, self.runs_of(candidate), strict=True):
-                    losses = row_losses(metric, run)
+                    losses = run_losses(metric, run)
                     totals[index, rows] += losses
                     by_seed[:, index, seeds[seed]] += (losses * weights[rows]).sum(), weights[rows].sum()
             times = self.times[self.rows]
@@ -185,13 +199,14 @@ class Scoreboard:
             estimate = bootstrap.corrected(self.for_choosing(chosen_by), scores, self.eligible)
         else:
             estimate = bootstrap.fixed(scores, self.winner(chosen_by) if candidate is None else candidate)
-        if metric == "log_loss" or np.isnan(estimate.value):
-            return estimate
-        if metric in RANKINGS:  # Those are about as sure as a rate on a few times the rows of the smaller side.
-            sizes = np.bincount(self.scored.y[self.rows])
-            side = len(self.rows) / 2 if self.positive is None else sizes[self.positive]
-            return bootstrap.at_least_binomial(estimate, 4 * side * (1 - side / len(self.rows)))
-        return bootstrap.at_least_binomial(estimate, len(self.rows))
+        return never_too_sure(metric, estimate, self.scored.y[self.rows], self.positive)
+
+    def estimate_of_a_pick(self, metric: str, candidate: int, chosen_by: str) -> Estimate:
+        """One that was picked from the ranking pays the price of choosing, as the best single model would."""
+        scores, own = self.resamples(metric)[0], self.estimate(metric, candidate, chosen_by)
+        by, among = self.resamples(chosen_by)[0], self.singles if len(self.singles) else self.eligible
+        price = max(0, bootstrap.corrected(by, scores, among).value - scores.overall[bootstrap.winner(by, among)])
+        return Estimate(own.value + price, own.low, min(own.high + price, np.inf if metric == "log_loss" else 1))
 
     def difference(self, metric: str, a: int, b: int) -> Estimate:
         resamples, by_seed = self.resamples(metric)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jclf.data.dataset import Dataset
+from jclf.data.positive import default_positive
 from jclf.data.tables.labels import code_of
 from jclf.engine import hosts
 from jclf.engine.jobs import run_plan
@@ -17,17 +18,17 @@ from jclf.engine.same_code import for_a_store
 from jclf.engine.splits import Folds, Holdout, default_cv, make_splits, with_train_sizes
 from jclf.engine.store import Store
 from jclf.errors import InputError
+from jclf.fitted.answers import require_rows
 from jclf.fitted.model import require_dataset
 from jclf.models.blend import Blend
 from jclf.models.built_in import BuiltIn
 from jclf.models.own import as_built_in
 from jclf.models.scikit import is_estimator
 from jclf.pretrained.features import with_pretrained
+from jclf.scores.metrics import NAMES
 from jclf.selection.blending import unsettled_blends, with_blends_chosen
 from jclf.selection.defaults import default_candidates, default_rivals
 from jclf.selection.images import with_pretrained_if_useful
-from jclf.selection.metrics import NAMES
-from jclf.selection.positive import default_positive
 from jclf.selection.results import Results
 from jclf.selection.threshold import require_positives
 from jclf.training.examples import Shape
@@ -44,6 +45,7 @@ def sweep(
     metric: str | None = None,
     positive: Any = None,
     recall: float | None = None,
+    coverage: float | None = None,
     out: str | os.PathLike[str] | Store | None = None,
     train_sizes: Sequence[float] = (),
     paired: bool = False,
@@ -64,6 +66,7 @@ def sweep(
         positive: The class that those last two and `recall` are about. Of two, by default the rarer,
             unless their order is declared or their labels are like 0 and 1.
         recall: Choose a threshold that finds this share of the positive rows. `Results.refit` keeps it.
+        coverage: Give the model sets of classes that hold the true one this often: see `Model.possible`.
         out: A folder in which finished runs are saved. Runs that are already there are not trained again.
         train_sizes: Also train on these shares (or numbers) of each split's rows, for a learning curve.
         paired: Run the first seed on the first split only, the second on the second, and so on.
@@ -72,7 +75,7 @@ def sweep(
         rivals: Also run scikit-learn's forest and boosted trees, to compare with. They cannot win.
         progress: Show on standard error how far it has got, when the sweep takes more than a moment.
     """
-    metric, positive_code = checked_aim(data, metric, positive, recall)
+    metric, positive_code = checked_aim(data, metric, positive, recall, coverage)
     candidates = None if candidates is None else _candidate_list(candidates)
     if any(candidate.form.features != "pixels" for candidate in candidates or ()):
         data = with_pretrained(data, progress)
@@ -83,7 +86,7 @@ def sweep(
 
     def run(plan: Plan) -> Results:
         settled, records = with_blends_chosen(plan, run_plan(plan, store, progress), store, metric)
-        return Results(settled, records, metric, positive_code, recall, store, progress)
+        return Results(settled, records, metric, positive_code, recall, store, progress, coverage)
 
     if plan.on_test and unsettled_blends(plan):  # A blend must have its weights before it meets the test set.
         validation = run(plan.on_other_splits(plan.candidates, default_cv(data), data))
@@ -99,19 +102,25 @@ def _holds_out_blocks(data: Dataset, cv: Any) -> bool:
     return data.test is None and own_splits and data.units.order is not None
 
 
-def checked_aim(data: Dataset, metric: str | None, positive: Any, recall: float | None) -> tuple[str, int | None]:
+def checked_aim(
+    data: Dataset, metric: str | None, positive: Any, recall: float | None, coverage: float | None
+) -> tuple[str, int | None]:
     """The metric, and the index of the positive class if there is one."""
     require_dataset(data)
     metric = metric or ("error" if recall is None else "roc_auc")
     if metric not in NAMES:
         raise InputError(f"Unknown metric {metric!r}. Use one of: {', '.join(NAMES)}.")
-    code = code_of(data.classes, positive) if positive is not None else default_positive(data)
+    code = code_of(data.classes, positive) if positive is not None else default_positive(data, data.units.rows)
     if recall is not None:
         if not (isinstance(recall, numbers.Real) and 0 < recall < 1):
             raise InputError(f"recall must be a share between 0 and 1, such as 0.9, not {recall!r}.")
         if code is None:
             raise InputError(f"With {len(data.classes)} classes, a recall needs --positive (positive= in Python).")
         require_positives(recall, np.count_nonzero(data.y[data.units.rows] == code))
+    if coverage is not None:
+        if not (isinstance(coverage, numbers.Real) and 0 < coverage < 1):
+            raise InputError(f"coverage must be a share between 0 and 1, such as 0.95, not {coverage!r}.")
+        require_rows(coverage, len(data.units.rows))
     return metric, code
 
 

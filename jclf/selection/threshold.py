@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jclf.errors import InputError
-from jclf.selection import bootstrap
-from jclf.selection.bootstrap import Estimate
+from jclf.scores import bootstrap
+from jclf.scores.bootstrap import Estimate
 from jclf.selection.scoreboard import Scoreboard
 
 RESAMPLES = 400
@@ -101,9 +101,7 @@ def operating_point(
 
 def _pooled(board: Scoreboard, candidate: int) -> tuple[Bool[np.ndarray, " predictions"], np.ndarray, np.ndarray]:
     """Over all seeds: whether each prediction is for a positive row, its probability of that, and the row's unit."""
-    truth, probabilities, units, _ = map(
-        np.concatenate, zip(*board.by_seed(board.plan.candidates[candidate]), strict=True)
-    )
+    truth, probabilities, units, *_ = board.pooled(board.plan.candidates[candidate])
     return truth == board.positive, probabilities[:, board.positive], units
 
 

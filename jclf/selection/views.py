@@ -11,8 +11,8 @@ from jclf.models.annealed import AnnealedMLP
 from jclf.models.built_in import BuiltIn
 from jclf.models.mlp import MLP
 from jclf.models.settings import show
+from jclf.scores.metrics import shown
 from jclf.selection.means import Means
-from jclf.selection.metrics import shown
 from jclf.training.grouping import grouped
 from jclf.training.history import FAILED
 

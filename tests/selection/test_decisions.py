@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics
 
 import jclf
-from jclf.selection.ranking import ranking_scores
+from jclf.scores.ranking import ranking_scores
 
 THEIRS = {"roc_auc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score}
 

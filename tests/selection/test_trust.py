@@ -8,7 +8,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.metrics import balanced_accuracy_score, log_loss
 
 import jclf
-from jclf.selection import bootstrap
+from jclf.scores import bootstrap
 
 QUICK = [jclf.Logistic(), jclf.KNN(9)]
 

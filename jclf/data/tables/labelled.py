@@ -38,6 +38,7 @@ class Labelled(NamedTuple):
     features: Features
     target: Target
     groups: np.ndarray | None
+    groups_column: str | None
     weights: np.ndarray | None
     ids: pd.DataFrame
     notes: list[Note]
@@ -83,7 +84,8 @@ def read_labelled(table: Table, y: Any, groups: Any, weights: Any, overrides: Ov
     features = read_features(table, [name for name in table.names if name not in unused], overrides, target.y)
     schema = _schema(table, features, target)
     ids = table.frame[[name for name in table.names if name in features.left_out or name in subjects]]
-    return Labelled(table, schema, features, target, groups, weights, ids, [*notes, *target.notes, *features.notes])
+    notes += [*target.notes, *features.notes]
+    return Labelled(table, schema, features, target, groups, next(iter(subjects), None), weights, ids, notes)
 
 
 def _read_target(table: Table, name: str, exact: bool) -> Target:

@@ -23,7 +23,7 @@ _OPPOSITES = {
 }
 
 
-def default_positive(data: Dataset) -> int | None:
+def default_positive(data: Dataset, rows: np.ndarray) -> int | None:
     """The class that its label makes plain; or else the second of a declared order; or else the rarer."""
     if len(data.classes) != 2:
         return None
@@ -31,7 +31,7 @@ def default_positive(data: Dataset) -> int | None:
     for positive in (1, 0):
         if _denies(labels[1 - positive], labels[positive]):
             return positive
-    sizes = np.bincount(data.y[data.units.rows], minlength=2)
+    sizes = np.bincount(data.y[rows], minlength=2)
     return 1 if data.declares_order or sizes[1] <= sizes[0] else 0
 
 

@@ -1,16 +1,17 @@
 """Scores of predictions. Held-out rows count equally: weights affect training only."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from jclf.engine.records import Run
 from jclf.errors import InputError
-from jclf.selection.bootstrap import Estimate
-from jclf.selection.ranking import Folds, ranking_scores
+from jclf.scores import bootstrap
+from jclf.scores.bootstrap import Estimate, Resamples
+from jclf.scores.ranking import Folds, ranking_scores
 from jclf.training.examples import Labels, Probabilities
 
 NAMES = {
@@ -48,16 +49,48 @@ def loss_of(
     if metric in RANKINGS:
         one_unit = np.zeros(len(truth), int), np.ones((1, 1))
         return float(1 - ranking_scores(metric, truth, probabilities, positive, *one_unit, folds)[0])
-    return float(np.average(_losses(metric, truth, predicted, probabilities), weights=row_weights(metric, truth)))
+    return float(np.average(row_losses(metric, truth, predicted, probabilities), weights=row_weights(metric, truth)))
 
 
-def row_losses(metric: str, run: Run) -> Float[np.ndarray, " rows"]:
-    if run.history.status == "diverged":
-        return np.full(len(run.truth), np.nan)
-    return _losses(metric, run.truth, run.predicted, run.probabilities)
+def estimate_of(
+    metric: str,
+    truth: Labels,
+    predicted: Labels,
+    probabilities: Probabilities,
+    units: Int[np.ndarray, " rows"],
+    positive: int | None,
+) -> Estimate:
+    """The loss of one model on rows that did not choose it, with its interval."""
+    units = np.unique(units, return_inverse=True)[1]
+    if metric in RANKINGS:
+        count = units.max() + 1
+        draws = chain([np.ones((1, count))], bootstrap.draws(count, ranking_resamples(truth, positive)))
+        by_unit = (np.ascontiguousarray(times.T, np.float32) for times in draws)
+        losses = 1 - np.concatenate([ranking_scores(metric, truth, probabilities, positive, units, t) for t in by_unit])
+        resamples = Resamples(losses[:1], losses[1:, None], np.empty(0), np.empty(0), count)
+    else:
+        losses = row_losses(metric, truth, predicted, probabilities)
+        resamples = bootstrap.resample(losses[None], row_weights(metric, truth), units)
+    return never_too_sure(metric, bootstrap.fixed(resamples, 0), truth, positive)
 
 
-def _losses(metric: str, truth: Labels, predicted: Labels, probabilities: Probabilities) -> Float[np.ndarray, " rows"]:
+def ranking_resamples(truth: Labels, positive: int | None) -> int:
+    """Each takes a pass over the scores, so many scores get fewer."""
+    return 200 if len(truth) * (1 if positive is not None else truth.max() + 1) > 20_000 else bootstrap.RESAMPLES
+
+
+def never_too_sure(metric: str, estimate: Estimate, truth: Labels, positive: int | None) -> Estimate:
+    """A rate's interval is at least Wilson's. A ranking is as sure as a rate on a few times its smaller side."""
+    if metric == "log_loss" or np.isnan(estimate.value):
+        return estimate
+    side = len(truth) / 2 if positive is None else np.count_nonzero(truth == positive)
+    rows = 4 * side * (1 - side / len(truth)) if metric in RANKINGS else len(truth)
+    return bootstrap.at_least_binomial(estimate, max(1, rows))
+
+
+def row_losses(
+    metric: str, truth: Labels, predicted: Labels, probabilities: Probabilities
+) -> Float[np.ndarray, " rows"]:
     if metric == "log_loss":
         return -np.log(np.maximum(probabilities[np.arange(len(truth)), truth], SMALLEST_PROBABILITY), dtype=np.float64)
     return (predicted != truth).astype(np.float64)
@@ -77,27 +110,6 @@ def baseline(metric: str, truth: Labels, known: Labels, positive: int | None = N
     guess = counts / len(known) if metric == "log_loss" else commonest / commonest.sum()
     losses = -np.log(np.maximum(guess, SMALLEST_PROBABILITY)) if metric == "log_loss" else 1 - guess
     return float(np.average(losses[truth], weights=row_weights(metric, truth)))
-
-
-def run_scores(run: Run, metric: str = "error", positive: int | None = None) -> dict[str, Any]:
-    """A ranking metric takes a sort, so it is there only if it was asked for."""
-    ranking = {}
-    if metric in RANKINGS:
-        loss = loss_of(metric, run.truth, run.predicted, run.probabilities, positive)
-        ranking[metric] = np.nan if run.history.status == "diverged" else 1 - loss
-    wrong, weights = row_losses("error", run), row_weights("balanced_error", run.truth)
-    return {
-        "train_error": run.train_error,
-        "error": wrong.sum() / len(wrong),
-        "balanced_error": (wrong * weights).sum() / weights.sum(),
-        "log_loss": row_losses("log_loss", run).sum() / len(wrong),
-        **ranking,
-        "status": run.history.status,
-        "epochs": run.history.epochs,
-        **({"precision": run.history.precision} if run.history.precision else {}),
-        "device": run.device,
-        "versions": run.versions,
-    }
 
 
 def confusion_table(truth: Any, predicted: Any, classes: Sequence[Any] | np.ndarray | None = None) -> pd.DataFrame:

@@ -1,0 +1,1 @@
+"""A trained model as an ONNX file, made by tracing the code that predicts."""

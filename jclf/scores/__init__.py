@@ -1,0 +1,1 @@
+"""Scoring predictions: the metrics, and their intervals."""
