@@ -215,6 +215,7 @@ OTHERS = {
     "tables": "The default winner against CatBoost and scikit-learn",
     "defaults": "The default command on images, text and genes",
     "calibration": "Calibration of the headline and the guesses",
+    "later": "Sets of classes, and drift",
     "benchmarks": "Speed and memory against peers",
 }
 

@@ -6,6 +6,9 @@ from pathlib import Path
 import matplotlib
 import pytest
 
+import jclf
+from experiments import reference
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -37,3 +40,8 @@ def test_links_lead_somewhere(page):
 def test_the_examples_in_the_core_run(name):
     failed, attempted = doctest.testmod(import_module(f"jclf.core.{name}"))
     assert attempted > failed == 0
+
+
+def test_the_reference_is_current_and_has_every_public_name():
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "Run python -m experiments.reference"
+    assert {name for names in reference.SECTIONS.values() for name in names} == reference.own_names(jclf)

@@ -21,6 +21,7 @@ STUDIES = {
     "walle": None,
     "saturation": "mnist",
     "calibration": "suite",
+    "later": "suite",
     "tables": "suite",
     "defaults": "more",
 }

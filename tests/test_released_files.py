@@ -55,3 +55,15 @@ def test_a_format_2_sweep_opens_whole_and_its_folder_takes_new_runs(tmp_path):
     assert all(np.isfinite(curves[:, 3]).all() and len(curves) == 3 for curves in saved[saved.kind == "Network"].curves)
     jclf.sweep(jclf.load(FORMAT_2 / "rows.csv"), jclf.KNN(4), cv=2, out=folder)
     assert len(jclf.read_runs(folder)) == len(saved) + 2
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_format_3_blend_predicts_as_before_and_says_what_it_lacks():
+    folder, rows = FORMAT_2.with_name("format3"), FORMAT_2 / "new_rows.csv"
+    model, expected = jclf.load_model(folder / "blend.npz"), pd.read_csv(folder / "predictions.csv")
+    np.testing.assert_allclose(model.predict_proba(rows)[:, 1], expected.probability, atol=1e-5)
+    shares = model.explain(rows, of=model.classes[1], background=rows)
+    np.testing.assert_allclose(shares.sum(axis=1), expected.probability, atol=1e-5)
+    assert "Drift was not checked" in str(model.evaluate(FORMAT_2 / "rows.csv"))
+    with pytest.raises(jclf.InputError, match="background="):
+        model.explain(rows)

@@ -22,6 +22,13 @@ scikit-learn has no arctan, so it runs tanh. Memory is the peak of the largest s
 understates a peer with two workers. "Of peak" is the work's main matrix products as a share of the float32 peak that
 JAX reached in that run; bfloat16 and int8 products can pass 100%. Times on a shared machine are noisy: only ratios
 within one run carry over."""
+HEADLINES = (
+    "72 MNIST networks",
+    "60 networks on the census table",
+    "20 neighbours, MNIST bytes",
+    "Explaining 1,000 rows of 20 columns",
+    "5-fold logistic regression, digits",
+)
 
 
 def write_page(folder: Path) -> None:
@@ -72,7 +79,7 @@ def write_page(folder: Path) -> None:
 def _write_headlines(verdicts: pd.DataFrame) -> None:
     """The table under Speed in the project's README."""
     readme = PUBLISHED.parent / "README.md"
-    shown = verdicts[verdicts.index.str.contains("MNIST|census|own module|one query|k = 1|digits")]
+    shown = verdicts[verdicts.index.isin(HEADLINES)]
     table = to_markdown(
         pd.DataFrame({"Times faster": shown.ratio.map(_rounded), "Than": shown.contender}).rename_axis("Work")
     )

@@ -43,7 +43,7 @@ def onnx_bytes(
     if texts := [column.name for column in schema.columns if column.word is not None]:
         raise InputError(f"The column {texts[0]!r} cannot be exported: ONNX cannot cut free text into jclf's words.")
 
-    if sum(array.nbytes for array in params.values()) > MOST_BYTES:
+    if sum(getattr(array, "nbytes", 0) for array in params.values()) > MOST_BYTES:
         raise InputError(f"{candidate} cannot be exported: an ONNX file holds at most 2 GB.")
 
     def predict(x: Array) -> dict[str, Array]:

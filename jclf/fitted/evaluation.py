@@ -214,9 +214,11 @@ def notes_on_labels(truth: Labels) -> Iterator[Note]:
 
 def scores_by(answered: Answered, values: pd.Series, positive: int | None) -> pd.DataFrame:
     """Numbers and dates with many values are cut into quarters."""
-    if values.dtype.kind == "O" and values.nunique() > MOST_BY_VALUES:  # Numbers from a file come as text.
-        with suppress(ValueError, TypeError):
-            values = pd.to_numeric(values.astype(object))
+    if values.dtype.kind == "O":
+        values = values.astype(object).infer_objects()
+        with suppress(ValueError, TypeError):  # Numbers from a file come as text.
+            numbers = pd.to_numeric(values)
+            values = numbers if numbers.nunique() == values.nunique() > MOST_BY_VALUES else values
     if values.dtype.kind in "iufMm" and values.nunique() > MOST_BY_VALUES:
         quarters = values.groupby(pd.qcut(values, 4, duplicates="drop"), observed=True)
         groups = {f"{_short(own.min())} to {_short(own.max())}": own.index for _, own in quarters}

@@ -21,10 +21,10 @@ from jclf.training.scaling import SCALES
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class BuiltIn(Candidate):
-    """The settings that all models have, and defaults for what the rest of jclf asks of one.
+    """All candidates have these settings, but a committee or a blend leaves the first two to its members.
 
     Attributes:
-        scale: "auto", "standard", "minmax", "robust", "ramps" or "none"; see `scaling.fit_scaling`.
+        scale: "auto", "standard", "minmax", "robust", "ramps" or "none".
         class_weight: "balanced", or a weight for some of the labels.
         features: For images, "pixels", or "pretrained" for what a pretrained network sees in them.
     """

@@ -15,6 +15,8 @@ from jclf.training.job import Context, Job, Outcome
 
 
 class Fit(NamedTuple):
+    """What `Candidate.fit` returns: the learned arrays by name, and how training went."""
+
     params: dict[str, np.ndarray]
     history: History = History()
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jclf.data.archive import write_atomically
@@ -90,16 +89,11 @@ def learned_charts(results: Results) -> Iterator[Chart]:
     varied = [name for name in columns if not np.isnan(sample.x[:, data.schema.places[name][0]]).all()]
     tables = [model.effects(sample, name) for name in varied[:EFFECTS_SHOWN]]
     tables = [table if results.positive is None else table.iloc[:, [results.positive]] for table in tables]
-    top = min(1.0, 1.1 * max((table.to_numpy().max() for table in tables), default=1))
+    # All on one scale, so that a weak effect looks weak.
+    top = 1.05 * max((table.to_numpy().max() for table in tables), default=1) or 1
     for place, table in enumerate(tables, 1):
         what = "of adding a word to" if table.index.name in data.texts else "of"
-        yield Chart(f"effect-{place}", f"The effect {what} {table.index.name}.", partial(_effect_up_to, top, table))
-
-
-def _effect_up_to(top: float, table: pd.DataFrame, ax: Axes) -> None:
-    """All on one scale, so that a weak effect looks weak."""
-    plot_effects(table, ax)
-    (ax.set_xlim if ax.get_xlabel() == "probability" != table.index.name else ax.set_ylim)(0, top or 1)
+        yield Chart(f"effect-{place}", f"The effect {what} {table.index.name}.", partial(plot_effects, table, top=top))
 
 
 def _most_correlated(model: Model, x: np.ndarray) -> list[str]:

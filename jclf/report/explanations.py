@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from jclf.report.axes import axes_or_new, legend_above, literal
 from jclf.report.pictures import with_map
@@ -13,26 +14,29 @@ MOST_CURVES, MOST_BARS = 6, 15
 FOR, AGAINST = "#c0392b", "#2a6fb0"
 
 
-def plot_effects(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Draw `Model.effects(rows, column)`, or some of its classes. Of many, it takes those that move most."""
+def plot_effects(table: pd.DataFrame, ax: Axes | None = None, top: float | None = None) -> Axes:
+    """Draw `Model.effects(rows, column)`, up to the probability `top`. Of many classes, those that move most."""
     ax = axes_or_new(ax)
     table = table.loc[:, table.columns.isin((table.max() - table.min()).nlargest(MOST_CURVES).index)]
     values = table.index / pd.Timedelta(hours=1) if table.index.dtype.kind == "m" else table.index
+    of = f"probability of class {literal(table.columns[0], 24)}" if table.shape[1] == 1 else "probability"
     if values.dtype.kind in "fM":
         for label, curve in table.items():
             ax.plot(values, curve.to_numpy(), marker="o", markersize=3, label=literal(label, 24))
-        ax.set(xlabel=literal(table.index.name, 50), ylabel="probability", ylim=(0, None))
+        ax.set(xlabel=literal(table.index.name, 50), ylabel=of, ylim=(0, top))
+        if values.dtype.kind == "f" and not (values % 1).any():
+            ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
         ax.tick_params(axis="x", labelrotation=30 * (values.dtype.kind == "M"))
-        return legend_above(ax)
+        return legend_above(ax) if table.shape[1] > 1 else ax
 
     table = table.iloc[np.argsort(-(table - table.median()).abs().max(axis=1).to_numpy(), kind="stable")[:MOST_BARS]]
     table = table.sort_values(table.columns[0], kind="stable")
     for label, points in table.items():
         ax.plot(points.to_numpy(), range(len(table)), "o", label=literal(label, 24), clip_on=False)
     ax.set_yticks(range(len(table)), [literal(value, 20) for value in table.index])
-    ax.set(xlabel="probability", ylabel=literal(table.index.name, 30), xlim=(0, None), ylim=(-0.5, len(table) - 0.5))
+    ax.set(xlabel=of, ylabel=literal(table.index.name, 30), xlim=(0, top), ylim=(-0.5, len(table) - 0.5))
     ax.grid(axis="y", alpha=0.3)
-    return legend_above(ax)
+    return legend_above(ax) if table.shape[1] > 1 else ax
 
 
 def plot_explanation(shares: pd.Series, ax: Axes | None = None, image: Any = None) -> Axes:

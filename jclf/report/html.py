@@ -1,9 +1,11 @@
 """The report: one HTML file with no scripts and no outside links."""
 
 import base64
+import os
 import textwrap
 from collections.abc import Iterator
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -40,6 +42,7 @@ def to_html(results: Results, command: str | None = None) -> str:
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(template)
     return page.render(
         data=data,
+        title=Path(data.name).name if os.path.exists(data.name) else data.name,  # noqa: PTH110 - it never raises
         best=best,
         names=names,
         metric=NAMES[best.metric],

@@ -95,12 +95,12 @@ def references(paragraph: str) -> list[str]:
 def _data(results: Results) -> Iterator[str]:
     data, image = results.data, results.data.schema.image_shape
     categories = sum(column.levels is not None for column in data.schema.columns)
-    features = f"{counted(len(data.features), 'feature')} ({categories:,} categorical)"
+    features = counted(len(data.features), "feature") + f" ({categories:,} categorical)" * bool(categories)
     what = f"images of {' × '.join(map(str, image))} values" if image else f"rows with {features}"
     target = f" of {data.schema.target}" if data.schema.target else ""
     sizes = np.bincount(data.y[data.counted_rows], minlength=len(data.classes))
     each = ", ".join(f"{label}: {size:,}" for label, size in zip(data.classes[:6], sizes, strict=False))
-    each = each if len(sizes) <= 6 else f"{sizes.min():,} to {sizes.max():,} in each"
+    each = each if len(sizes) <= 6 else " to ".join(f"{n:,}" for n in sorted({min(sizes), max(sizes)})) + " in each"
     yield f"The data were {len(data.counted_rows):,} {what}, in {len(data.classes):,} classes{target} ({each})."
     if unused := [name for name in data.schema.source_columns if name not in (*data.features, data.schema.target)]:
         yield (
@@ -189,7 +189,7 @@ def _grid(results: Results) -> Iterator[str]:
 def _chosen(results: Results) -> Iterator[str]:
     winner, shape = results.candidate(), Shape.of(results.data)
     if isinstance(winner, Blend):
-        members = (f"{share:.0%} {_described(member, shape)}" for member, share in winner.shares.items())
+        members = (f"{share:.0%} from {_described(member, shape)}" for member, share in winner.shares.items())
         yield f"The chosen model was a weighted average of probabilities: {'; '.join(members)}."
     else:
         yield f"The chosen model was {_described(winner, shape)}."

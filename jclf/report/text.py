@@ -40,6 +40,7 @@ def to_csv(table: pd.DataFrame) -> str:
 
 
 def to_markdown(table: pd.DataFrame, digits: int = 3) -> str:
+    """A Markdown table. A table of means shows their spread over seeds."""
     header, *body = (
         [re.sub(r"([\\|*_`<\[$~&])", r"\\\1", cell).replace("\n", " ") for cell in row] for row in cells(table, digits)
     )

@@ -47,8 +47,9 @@ class Headline:
     members: dict[str, float] = field(default_factory=dict)
     """If the winner is a blend: the label and the share of each member."""
     single: str | None = None
+    """If the winner is a blend: the label of the best candidate that is not."""
     single_score: float | None = None
-    """And the best candidate that is no blend, with its corrected score on the rows that chose it."""
+    """That one's corrected score, on the rows that chose it."""
 
     in_place_of: str | None = None
     """The winner, if this model was picked in its place."""

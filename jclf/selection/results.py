@@ -46,6 +46,8 @@ Which = Any
 class Results(Shown):
     """What `sweep` returns.
 
+    Where a view takes a `model`, give a candidate or its label. The default is the winner.
+
     Where the data has a test set, choosing must not look at it and the final score must. So the first use of
     `best` trains what is missing: the candidates on a validation split, or the winner for the test set.
     """
@@ -70,14 +72,17 @@ class Results(Shown):
 
     @property
     def data(self) -> Dataset:
+        """The data that was swept."""
         return self.plan.data
 
     @property
     def candidates(self) -> list[BuiltIn]:
+        """Those that were tried, with any blend as it was chosen."""
         return self.plan.candidates
 
     @property
     def seeds(self) -> list[int]:
+        """The seeds that were used."""
         return self.plan.seeds
 
     @property
@@ -101,6 +106,7 @@ class Results(Shown):
 
     @property
     def labels(self) -> dict[BuiltIn, str]:
+        """Each candidate's name in the tables."""
         return self.plan.labels
 
     @cached_property

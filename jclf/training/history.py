@@ -12,6 +12,8 @@ FAILED = ("diverged", "collapsed")
 
 
 class History(NamedTuple):
+    """How training went: its `status`, its `epochs`, and its curves."""
+
     status: str = "converged"
     """converged, finished, out_of_steps, diverged, collapsed or separable."""
     epochs: int = 0
@@ -32,6 +34,7 @@ class History(NamedTuple):
         return self._replace(curves=curves)
 
     def frame(self) -> pd.DataFrame:
+        """The curves, with a row for each recorded epoch."""
         """The curves by epoch. There is a held-out error only if it was asked for."""
         frame = pd.DataFrame(self.curves, columns=(*CURVES, *self.logged)[: self.curves.shape[1]])
         if np.isnan(self.curves[:, 3:4]).all():
