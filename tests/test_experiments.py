@@ -37,7 +37,7 @@ def test_a_quick_run_writes_records_from_which_its_tables_are_remade(study, real
     page = tmp_path / study / "README.md"
     written = page.read_bytes()
     page.unlink()
-    shutil.rmtree(tmp_path / study / "store")
+    shutil.rmtree(tmp_path / study / "store", ignore_errors=True)
     import_module(f"experiments.{study}").tabulate(tmp_path / study)
     assert page.read_bytes() == written
 

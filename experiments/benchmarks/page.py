@@ -26,7 +26,7 @@ HEADLINES = (
     "72 MNIST networks",
     "60 networks on the census table",
     "20 neighbours, MNIST bytes",
-    "Explaining 1,000 rows of 20 columns",
+    "5 folds of k = 1..100 on the metals",
     "5-fold logistic regression, digits",
 )
 

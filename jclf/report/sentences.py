@@ -68,6 +68,6 @@ def about_the_sets(results: Results) -> str:
 
 
 def _of_a_hundred(share: float) -> tuple[str, str]:
-    """Or of more, if a hundred would round it to none or to all."""
-    whole = next((n for n in (100, 1_000, 10_000) if 0 < round(n * share) < n), 100)
+    """Or of more, if a hundred would round it to nearly none or all."""
+    whole = next((n for n in (100, 1_000, 10_000) if 2 < round(n * share) < n - 2), 10_000 if share % 1 else 100)
     return f"{round(whole * share):,}", f"{whole:,}"

@@ -70,7 +70,7 @@ def test_a_sweep_writes_its_three_files_and_keeps_users_text_as_text(run, table,
     page = Page(tmp_path / "out/report.html")
     assert not page.tags & {"script", "i", "link"}
     assert all(text in page.text for text in [*AWKWARD, "<b>size", answer["best"]["model"], "(3, 2)", "Reproduce"])
-    assert len(page.links) == 9
+    assert len(page.links) == 11
     assert all(link.startswith("data:") for link in page.links)
 
 
@@ -81,9 +81,10 @@ def test_predict_matches_columns_by_name_and_scores_itself(run, table, tmp_path)
     done = run("predict out new.csv")
     header, *rows = csv.reader(io.StringIO(done.stdout))
     expected = jclf.load_model(tmp_path / "out").predict(table)
-    assert header == ["prediction", *(f"p_{label}" for label in sorted(AWKWARD))]
+    assert header == ["prediction", *(f"p_{label}" for label in sorted(AWKWARD)), "doubts"]
+    assert [row[-1] for row in rows[:3]] == ["blank: <b>size", "unseen: =cmd()", ""]
     assert [row[0] for row in rows] == ["'=1+1" if label == "=1+1" else label for label in expected]
-    np.testing.assert_allclose(np.array([row[1:] for row in rows], float).sum(axis=1), 1)
+    np.testing.assert_allclose(np.array([row[1:-1] for row in rows], float).sum(axis=1), 1)
     assert f"{np.delete(expected != table.label, 2).sum()} wrong of 119 labelled rows" in done.stderr
 
 

@@ -72,7 +72,7 @@ def test_a_convolutional_network_sweeps_reports_saves_and_reloads(tmp_path):
     assert results.best.error < 0.06
     assert results.best.model == "Network(Convolutional(channels=4), optimizer=custom, loss=focal, epochs=4)"
     assert results.error_table().index.tolist() == [results.best.model]
-    assert "Held-out error of Network" in report.to_html(results)
+    assert "Held-out error: Network" in report.to_html(results)
     last = results.loss_curves().groupby("seed").held_out_error.last()
     np.testing.assert_allclose(last, results.runs.error, atol=1e-6)
 

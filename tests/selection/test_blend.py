@@ -58,8 +58,9 @@ def test_the_winner_names_its_members_and_the_best_single_model(results):
     assert results.summary().index[0] == results.compare().index[0] == best.model
     alone = jclf.sweep(bent(0), SINGLES[:5]).best
     assert (best.single, best.single_score) == (alone.model, pytest.approx(alone.error))
-    for text in (str(best), report.methods(results), report.to_html(results)):
-        assert f"The best single model is {alone.model}" in text
+    assert f"The best single model is {alone.model}" in str(best)
+    assert f"The best single model is {alone.candidate.plain_name}" in report.to_html(results)
+    assert f"the best was k-nearest neighbours (k = {alone.candidate.k}," in report.methods(results)
     assert sum(best.members.values()) == pytest.approx(1)
 
 

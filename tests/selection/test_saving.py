@@ -105,7 +105,7 @@ def rewritten(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda about, _: about.update(format=4), "format 4.*Upgrade"),
+        (lambda about, _: about.update(format=5), "format 5.*Upgrade"),
         (lambda about, _: about.update(classes=["a", "b", "c"]), "damaged"),
         (lambda about, _: about["candidate"].update(kind="os.system"), "kind 'os.system'"),
         (lambda _, arrays: arrays.pop("params.centre"), "damaged"),
