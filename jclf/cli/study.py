@@ -25,14 +25,15 @@ from jclf.fitted.model_file import MODEL_FILE
 from jclf.models.built_in import BuiltIn
 from jclf.pretrained.features import with_pretrained
 from jclf.report.sentences import about_the_model, about_the_sets, opening
-from jclf.report.tables import TIE_RULE, network_errors, ranking
+from jclf.report.tables import TIE_RULE, network_errors, ranking, stopped_networks
 from jclf.report.text import to_csv, to_terminal
 from jclf.scores.metrics import NAMES
-from jclf.selection.defaults import default_candidates, default_kinds, default_seeds
+from jclf.selection.defaults import default_candidates, default_kinds, default_seeds, is_small
 from jclf.selection.images import noted, with_pretrained_if_useful
 from jclf.selection.picking import KEYWORDS, named
 from jclf.selection.results import Results
 from jclf.selection.sweep import checked_aim, make_plan, sweep
+from jclf.training.examples import Shape
 
 FLAGS = {"packing": "--no-packing"}
 
@@ -79,6 +80,8 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
         if not request.grid["kinds"] and "knn" not in default_kinds(data):
             note("KNN is left out, as it would be slow on data this large. To include it, name it in --model.")
 
+    chose_models = any(given for name, given in request.grid.items() if name != "features")
+    is_default = not (chose_models or request.training) and request.save in (None, *KEYWORDS)
     with store or nullcontext():
         results = sweep(
             data,
@@ -90,6 +93,7 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
             recall=request.recall,
             coverage=request.coverage,
             rivals=request.rivals,
+            race=is_default and not is_small(Shape.of(data)),
             out=store,
         )
         saved = results.about(request.save)
@@ -175,6 +179,7 @@ def _as_text(results: Results) -> str:
     best, parts = results.best, []
     if {"MLP", "AnnealedMLP"} & set(results.runs.kind):
         title = f"Networks: {NAMES[best.metric]}, mean ± sd over {counted(len(results.seeds), 'seed')}"
+        title += stopped_networks(results)
         parts.append(f"{title}\n{to_terminal(network_errors(results.runs, best.metric))}")
     parts += [f"{to_terminal(ranking(results, top=5))}\n{TIE_RULE}", str(best)]
     parts[-1] = "\n".join([parts[-1], *about_the_model(results, {label: label for label in results.labels.values()})])
@@ -216,5 +221,6 @@ def _as_json(results: Results, saved: Results, folder: Path) -> dict[str, Any]:
         "guesses": [dataclasses.asdict(guess) for guess in data.guesses],
         "findings": [finding._asdict() for finding in results.findings],
         "ranking": results.compare().reset_index().to_dict("records"),
+        "stopped": results.stopped.reset_index().to_dict("records"),
         "out": str(folder),
     }

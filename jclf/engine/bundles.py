@@ -1,6 +1,6 @@
 """Train candidates of one kind: together if they are `Bundled`, and otherwise one by one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -10,11 +10,17 @@ from jclf.models.built_in import BuiltIn
 from jclf.models.own import as_built_in
 from jclf.models.trainable import Trainable
 from jclf.training.examples import Shape
+from jclf.training.grouping import grouped
 from jclf.training.job import Job, Outcome
 from jclf.training.memo import Params
 
 
-def bundles_of(alike: Sequence[BuiltIn], shape: Shape) -> list[list[BuiltIn]]:
+def all_bundles(candidates: Iterable[BuiltIn], shape: Shape) -> list[list[BuiltIn]]:
+    kinds = grouped(candidates, lambda candidate: (type(candidate.as_given), candidate.form))
+    return [bundle for alike in kinds for bundle in _bundles_of(alike, shape)]
+
+
+def _bundles_of(alike: Sequence[BuiltIn], shape: Shape) -> list[list[BuiltIn]]:
     kind: Any = type(alike[0].as_given)
     if not hasattr(kind, "bundles"):
         return [[candidate] for candidate in alike]

@@ -23,7 +23,7 @@ from jclf.models.mixture import Mixture
 from jclf.training import devices
 from jclf.training.examples import Encoded, Examples, Labels, Probabilities
 from jclf.training.grouping import grouped
-from jclf.training.job import Context, Job, Outcome
+from jclf.training.job import Context, Job, Outcome, spread_over
 from jclf.training.progress import Progress
 from jclf.training.workers import in_parallel, stop_if_cancelled
 
@@ -34,11 +34,17 @@ class Fold(NamedTuple):
     truth: Labels
 
 
-def run_plan(plan: Plan, store: Store | None, progress: bool) -> dict[RunKey, Run]:
-    """The plan's runs. Those in the store are reused, and the others are added to it as they finish."""
+def run_plan(
+    plan: Plan,
+    store: Store | None,
+    progress: bool,
+    known: Mapping[RunKey, Run] | None = None,
+    first_splits: int | None = None,
+) -> dict[RunKey, Run]:
+    """The plan's runs. Those that are `known` or in the store are reused, and the others are stored as they finish."""
     with store or nullcontext():
         saved = [run for run in (store.runs() if store else ()) if plan.can_reuse(run)]
-        done, lock = {run.key: run for run in hosts.pooled(saved)}, threading.Lock()
+        done, lock = {run.key: run for run in hosts.pooled(saved)} | dict(known or {}), threading.Lock()
 
         def keep(runs: list[Run]) -> None:
             with lock:
@@ -46,9 +52,9 @@ def run_plan(plan: Plan, store: Store | None, progress: bool) -> dict[RunKey, Ru
                     store.add(runs)
                 done.update((run.key, run) for run in runs)
 
-        _train_missing(plan, done, keep, progress)
+        _train_missing(plan, done, keep, progress, first_splits)
         mixtures = [each for each in plan.candidates if isinstance(each, Mixture) and each.is_settled]
-        for split in range(len(plan.splits)):
+        for split in range(len(plan.splits))[:first_splits]:
             keep([mixed_run(plan, done, each, split) for each in mixtures if plan.key(each, 0, split) not in done])
     return done
 
@@ -64,11 +70,14 @@ def mixed_run(
     return _record(plan.key(mixture, 0, split), outcome, parts[0].truth, plan, mixture)
 
 
-def _train_missing(plan: Plan, done: dict[RunKey, Run], keep: Callable[[list[Run]], None], progress: bool) -> None:
+def _train_missing(
+    plan: Plan, done: dict[RunKey, Run], keep: Callable[[list[Run]], None], progress: bool, first_splits: int | None
+) -> None:
     meshes = devices.worker_meshes(len(plan.seeds_on(0)))
     workers, count = hosts.agreed(len(meshes)), jax.process_count()
     free_bytes = hosts.agreed(devices.free_bytes(meshes[0]) >> 20) << 20
-    jobs = list(pending_jobs(plan, done, Room(workers * count, hosts.agreed(meshes[0].size), free_bytes)))
+    room = Room(workers * count, hosts.agreed(meshes[0].size), free_bytes)
+    jobs = list(pending_jobs(plan, done, room, first_splits))
     # Hosts take a job for each worker, pool their runs, and take the next. One host takes them all at once.
     size = max(1, len(jobs)) if count == 1 else count * workers
     shares = [jobs[start : start + size][jax.process_index() :: count] for start in range(0, len(jobs), size)]
@@ -114,7 +123,7 @@ class _Workers:
         tick(0)
         mesh = devices.host_mesh() if pending.beside_devices else self.meshes.get()
         try:
-            with jax.default_device(mesh.devices[0]):
+            with devices.by_default_on(mesh):
                 runs = self._within_memory(pending, Context(mesh, tick))
         finally:
             if not pending.beside_devices:
@@ -143,7 +152,9 @@ class _Workers:
 
     def _evaluate(self, pending: Pending, context: Context) -> list[Run]:
         plan, folds = self.plan, [self._fold(key) for key in pending.folds]
-        jobs = [Job(*fold, pending.seeds, plan.score_train, plan.score_epochs, context) for fold in folds]
+        jobs = [
+            Job(*fold, pending.seeds, plan.score_train, plan.score_epochs, context, plan.train_sample) for fold in folds
+        ]
         by_split = evaluate(pending.bundle, jobs)
         return [
             _record(plan.key(candidate, seed, split), outcome, fold.truth, plan, candidate, fold.train)
@@ -167,9 +178,11 @@ def _record(
     history, on_train, predicted, probabilities = outcome
     train_error = np.nan
     if train is not None and on_train is not None and history.status != "diverged":
-        train_error = np.count_nonzero(on_train != train.y) / len(train)
+        train_error = np.mean(on_train != train.y[spread_over(len(train), len(on_train))])
     answers = predicted.astype(np.int16, copy=False), np.ascontiguousarray(probabilities, np.float32)
     label, resolved = plan.labels.get(candidate) or repr(candidate), plan.resolved[candidate]
+    if train is not None and on_train is not None and len(on_train) < len(train):
+        resolved = resolved | {"train_sample": len(on_train)}
     return Run(
         key, history.for_record(), float(train_error), truth, *answers, *environment(), trainer(), label, resolved
     )

@@ -41,6 +41,8 @@ class Plan:
     """Identities for candidates whose code cannot be traced: see `same_code`."""
     choices: Mapping[BuiltIn, str] = field(default_factory=dict)
     """For a blend whose weights were chosen on these splits, a digest of that choice, to tell its runs apart."""
+    train_sample: int | None = None
+    """See `Job.train_sample`."""
 
     @cached_property
     def labels(self) -> dict[BuiltIn, str]:
@@ -123,7 +125,8 @@ class Plan:
         if self._by_key[run.key.candidate].parts:
             return True
         by_epoch = self.score_epochs and isinstance(self._by_key[run.key.candidate], Trainable)
-        lacks = (self.score_train and np.isnan(run.train_error)) or (
+        is_sampled = "train_sample" in run.resolved and self.train_sample is None
+        lacks = (self.score_train and (np.isnan(run.train_error) or is_sampled)) or (
             by_epoch and np.isnan(run.history.curves[:, 3]).all()
         )
         return not lacks or run.history.status == "diverged"

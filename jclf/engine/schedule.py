@@ -4,7 +4,7 @@ import math
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from jclf.engine.bundles import bundles_of
+from jclf.engine.bundles import all_bundles
 from jclf.engine.plan import Plan
 from jclf.engine.records import RunKey
 from jclf.models.built_in import BuiltIn
@@ -69,11 +69,10 @@ class Pending(NamedTuple):
         return []
 
 
-def pending_jobs(plan: Plan, done: Container[RunKey], room: Room) -> Iterator[Pending]:
+def pending_jobs(plan: Plan, done: Container[RunKey], room: Room, first_splits: int | None = None) -> Iterator[Pending]:
     """Bundles are formed from the whole grid, so a resumed sweep repeats an unbroken one bit for bit."""
     shape = Shape.of(plan.data)
-    kinds = grouped(plan.trained, lambda candidate: (type(candidate.as_given), candidate.form))
-    bundles = [bundle for kind in kinds for bundle in bundles_of(kind, shape)]
+    bundles = all_bundles(plan.trained, shape)
     bundles.sort(key=lambda bundle: not bundle[0].uses_seed)  # the slowest to compile go first
     seeded = sum(bundle[0].uses_seed for bundle in bundles)
     jobs_per_worker = max(1, seeded) * len(plan.splits) / room.workers
@@ -85,7 +84,7 @@ def pending_jobs(plan: Plan, done: Container[RunKey], room: Room) -> Iterator[Pe
 
     starts = range(0, max(1, seeded), BUNDLES_IN_A_WAVE)
     for wave, (first, last) in enumerate(zip(starts, [*starts[1:], None], strict=True)):
-        for splits in _chunks(range(len(plan.splits)), folds_at_once):
+        for splits in _chunks(range(len(plan.splits))[:first_splits], folds_at_once):
             turns: list[tuple[int, Pending]] = []
             for bundle in bundles[first:last]:
                 beside_devices = devices.on_accelerator() and bundle[0].trains_on_host(shape)

@@ -21,7 +21,7 @@ from jclf.training.devices import local_mesh
 from jclf.training.examples import Encoded, Examples, Labels, Probabilities, Shape
 from jclf.training.grouping import grouped
 from jclf.training.history import History
-from jclf.training.job import Context, Job, Outcome
+from jclf.training.job import Context, Job, Outcome, spread_over
 from jclf.training.memo import Params
 from jclf.training.scaling import Scaling, fit_scaling
 
@@ -146,7 +146,8 @@ class KNN(BuiltIn, Bundled):
     def evaluate(cls, bundle: Sequence[Self], job: Job) -> Iterator[tuple[Self, int, Outcome]]:
         params = Params(max(bundle, key=lambda knn: knn.k).fit(job.train, jax.random.key(0), job.context).params)
         held_out = _vote(bundle, params, job.queries, job.context, np.float32)
-        on_train = _vote(bundle, params, job.train.x, job.context, None) if job.score_train else None
+        asked = job.train.x[spread_over(len(job.train), job.train_sample)]
+        on_train = _vote(bundle, params, asked, job.context, None) if job.score_train else None
         for knn in bundle:
             yield knn, job.seeds[0], Outcome(History(), on_train[knn][0] if on_train else None, *held_out[knn])
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
-from jclf.fast import packing
+from jclf.fast import packing, span
 from jclf.models.trainable import LARGE_DATA
 from jclf.training.devices import BLOCK_ROWS
 from jclf.training.examples import Shape
@@ -38,13 +38,18 @@ def bundles(networks: Sequence[Any], shape: Shape) -> list[list[Any]]:
 
 
 def packed(first: Any, setups: Sequence[Setup], job: Job) -> Setup:
-    """Even one network gains from the transposed products on large data, and from the Gram form on wide data."""
+    """Even one network gains from the transposed products on large data, and from their forms for wide data."""
     solver = first.resolved(job.train.shape).solver
     suits_gram = solver in ("gd", "sgd") and packing.suits_gram(setups[0])
+    suits_span = solver in ("sgd", "lbfgs") and not suits_gram and span.suits_span(setups[0])
     if len(setups) == 1:
-        pays = suits_gram or setups[0].x.size > LARGE_DATA
+        pays = suits_gram or suits_span or setups[0].x.size > LARGE_DATA
         if not (pays and _has_packable_training(first) and _has_packable_units(first)):
             return setups[0]
+    if suits_span:
+        x = setups[0].x
+        basis = job.train.memo.get(("basis", first.scale, x.shape), lambda: span.basis_of(x))
+        return span.packed_in_span(setups, basis, solver == "lbfgs", job.context.mesh)
     together = packing.packed(setups, uses_lbfgs=solver == "lbfgs")
     return packing.in_gram_form(together, job.context.mesh) if suits_gram else together
 

@@ -18,7 +18,7 @@ from jclf.engine.records import environment
 from jclf.report import charts, sentences
 from jclf.report.paragraph import methods, references
 from jclf.report.pictures import as_image, picture_of, png_bytes, with_map
-from jclf.report.tables import TIE_RULE, kept_by_lasso, network_errors, odds_ratios, ranking
+from jclf.report.tables import TIE_RULE, kept_by_lasso, network_errors, odds_ratios, ranking, stopped_networks
 from jclf.report.text import cells
 from jclf.scores.metrics import NAMES
 from jclf.selection.picking import plain_names
@@ -30,7 +30,12 @@ MAPS_SHOWN, PRETRAINED_MAPS_SHOWN = 10, 4
 
 def to_html(results: Results, command: str | None = None) -> str:
     """The whole study as a page. `command` is shown as the way to reproduce it."""
-    data, best, final, names = results.data, results.best, results.final, plain_names(results.labels)
+    data, best, final, names = (
+        results.data,
+        results.best,
+        results.final,
+        plain_names(results.labels | results.validation.labels),
+    )
     confusion, predictions = final.confusion(best.candidate), final.predictions(best.candidate)
     pairs = confusion.stack().rename("rows").to_frame().query("rows > 0")
     pairs = pairs[[true != predicted for true, predicted in pairs.index]].nlargest(20, "rows")
@@ -72,6 +77,7 @@ def to_html(results: Results, command: str | None = None) -> str:
         references=references(paragraph),
         command=command,
         environment=environment(),
+        about_networks=stopped_networks(results) if has_networks else "",
         networks=cells(network_errors(results.full_runs, best.metric)) if has_networks else None,
         tuning_charts=_embedded(charts.tuning_charts(results)),
     )

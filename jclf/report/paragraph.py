@@ -13,6 +13,7 @@ from jclf.models.built_in import BuiltIn
 from jclf.models.settings import show
 from jclf.models.trainable import Trainable
 from jclf.scores.metrics import NAMES, RANKINGS
+from jclf.selection.racing import SURE
 from jclf.selection.results import Results
 from jclf.training.examples import Shape
 
@@ -178,12 +179,17 @@ def _preparation(results: Results) -> Iterator[str]:
 
 
 def _grid(results: Results) -> Iterator[str]:
-    own = [candidate for candidate in results.candidates if candidate not in results.plan.rivals]
+    own = [candidate for candidate in results.validation.labels if candidate not in results.plan.rivals]
     kinds = "; ".join(f"{KINDS.get(kind, kind)}: {count}" for kind, count in Counter(c.kind for c in own).items())
     seeds = (
         f", with {counted(len(results.seeds), 'seed')} for those that use one" if any(c.uses_seed for c in own) else ""
     )
     yield f"We tried {counted(len(own), 'candidate')} ({kinds}){seeds}, and chose by {NAMES[results.metric]}."
+    if len(stopped := results.stopped):
+        yield (
+            f"After {stopped.rows.iloc[0]:,} held-out rows, {len(stopped)} that trailed the leader in {SURE:.1%} of "
+            "bootstrap resamples, and did not improve a weighted average, were dropped."
+        )
 
 
 def _chosen(results: Results) -> Iterator[str]:

@@ -21,13 +21,13 @@ TIE_RULE = "A model ties with the best if the 95% interval of their difference h
 
 
 def ranking(results: Results, top: int = 8) -> pd.DataFrame:
-    """The leaders, the best of each other kind of model, the smallest that ties, and the baseline."""
+    """The leaders, the best of each other kind of model, the smallest that ties, the stopped, and the baseline."""
     chooser, metric = results.validation, results.metric
     order, name = results.compare(), NAMES[metric]
-    kinds = order.index.map({label: f"{each.kind} {each.features}" for each, label in results.labels.items()})
+    families = order.index.map({label: f"{each.kind} {each.features}" for each, label in results.labels.items()})
     order = order[
         (pd.RangeIndex(len(order)) < top)
-        | ~kinds.duplicated()
+        | ~families.duplicated()
         | order.index.isin([results.smallest, results.best.model])
     ]
 
@@ -37,19 +37,29 @@ def ranking(results: Results, top: int = 8) -> pd.DataFrame:
         table["train error"] = chooser.summary().train_error
     elif metric in ("error", "balanced_error"):
         name += " with no threshold"
+    scores = f"{'held-out' if results.data.test is None else 'validation'} {name}"
     if not chooser.on_test:
-        rows = "held-out" if results.data.test is None else "validation"
-        table[f"{rows} {name}"] = [*order[metric], chooser.baseline(metric)]
+        table[scores] = [*order[metric], chooser.baseline(metric)]
     if results.on_test:
         table[f"test {name}"] = [*results.summary()[metric][order.index], results.baseline(metric)]
     table["minus best"] = order.apply(_difference, axis=1)
     table["ties with best"] = order.tied.map({True: "yes", False: "no"}).mask(order.rival, "(rival)")
-    return table.rename_axis("model")
+    stopped, kinds = results.stopped, {label: each.kind for each, label in chooser.labels.items()}
+    for label, row in stopped[~stopped.index.map(kinds).duplicated()].iterrows():
+        verdict = f"stopped at {row.rows:,.0f} rows"
+        table.loc[label, [scores, "minus best", "ties with best"]] = row[metric], _difference(row), verdict
+    return table.loc[[*table.index.drop(guess), guess]].rename_axis("model")
+
+
+def stopped_networks(results: Results) -> str:
+    """For the caption of `network_errors`."""
+    runs = networks_of(results.full_runs)[0]
+    return ". Some were stopped early, and are scored on fewer rows" * bool("stopped" in runs and runs.stopped.any())
 
 
 def _difference(row: pd.Series) -> str:
     """With as many digits as it takes to see whether the interval holds 0."""
-    digits = next((n for n in range(3, 7) if row.tied or (round(row.low, n) and round(row.high, n))), 7)
+    digits = next((n for n in range(3, 7) if row.get("tied") or (round(row.low, n) and round(row.high, n))), 7)
     return f"{row.difference:+.{digits}f} ({row.low:+.{digits}f} to {row.high:+.{digits}f})"
 
 

@@ -92,6 +92,12 @@ def _parts(plan: Plan) -> Int[np.ndarray, " rows"] | None:
     return parts
 
 
+def brier_gram(plan: Plan, records: Records, pool: list[BuiltIn], metric: str) -> Gram:
+    """Over all the held-out rows."""
+    held_out = np.concatenate([split.held_out for split in plan.splits if split.held_out is not None])
+    return _grams(plan, records, pool, np.isin(np.arange(len(plan.data)), held_out) - 1, metric)[0]
+
+
 def _grams(
     plan: Plan, records: Records, pool: list[BuiltIn], parts: Int[np.ndarray, " rows"], metric: str
 ) -> Float[np.ndarray, "parts candidates candidates"]:

@@ -40,9 +40,11 @@ def default_kinds(data: Dataset) -> tuple[str, ...]:
     sides = (shape.image or (0,))[:2]
     has_better = data.pretrained is not None and data.schema.from_larger_files
     convolves = shape.rows >= MANY_IMAGES and min(sides) >= 16 and max(sides) <= 64 and not has_better
+    is_very_wide = shape.features > max(1_000, 4 * shape.rows) and not shape.image
     suits = {
         "knn": shape.features <= 8 or shape.rows**2 * shape.features <= MAX_SEARCH,
-        "annealed": not convolves and data.pretrained is None,  # Beside either, it is slow and far behind.
+        # Beside a convolution or pretrained features, and on a very wide table, it is slow and far behind.
+        "annealed": not (convolves or is_very_wide) and data.pretrained is None,
         "conv": convolves,
     }
     return tuple(kind for kind in KINDS if suits.get(kind, True))

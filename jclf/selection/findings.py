@@ -85,6 +85,16 @@ def ranking_notes(board: Scoreboard, metric: str) -> Iterator[Note]:
         )
 
 
+def notes_on_stopping(stopped: pd.DataFrame) -> Iterator[Note]:
+    if len(stopped):
+        yield Note(
+            "stopped",
+            f"Stopped {counted(len(stopped), 'candidate')} after {stopped.rows.iloc[0]:,} held-out rows, as far behind "
+            "and of no use to a blend. Their scores are from those rows alone. Kinds that you name in --model run in "
+            "full (race=False in Python).",
+        )
+
+
 def _what_may_hide_signal(data: Dataset) -> str:
     """Whatever jclf decided by itself that could be why nothing was learned, each with its flag."""
     doubts: list[str] = [note for note in data.notes if getattr(note, "kind", None) in ("left_out", "as_categories")]

@@ -40,7 +40,7 @@ def picked(board: Scoreboard, metric: str, model: Any, simplest: str) -> BuiltIn
         return plan.candidates[board.winner(metric)]
     if model in ("simplest", "smallest"):
         model = simplest
-    found = named(plan.labels, model) if isinstance(model, str) else [find_candidate(plan, model)]
+    found = named(plan.labels, model) if isinstance(model, str) else [find_candidate(plan.labels, plan.data, model)]
     scores = board.resamples(metric)[0].overall
     if not (sound := [index for index in map(plan.candidates.index, found) if math.isfinite(scores[index])]):
         raise InputError(f"{plan.labels[found[0]]} diverged, so it cannot be picked.")

@@ -1,6 +1,6 @@
 """`Results`: the runs of a sweep, and the views of them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -28,10 +28,11 @@ from jclf.selection import views
 from jclf.selection.blending import with_blends_chosen
 from jclf.selection.comparison import comparison
 from jclf.selection.data_findings import data_findings
-from jclf.selection.findings import Finding, ranking_notes, result_findings, threshold_findings
+from jclf.selection.findings import Finding, notes_on_stopping, ranking_notes, result_findings, threshold_findings
 from jclf.selection.headline import Headline, about_a_blend, expected_scores
 from jclf.selection.importance import importance
 from jclf.selection.picking import picked
+from jclf.selection.racing import Stopped
 from jclf.selection.runs import find_candidate, runs_table
 from jclf.selection.scoreboard import Scoreboard
 from jclf.selection.threshold import OperatingPoint, chosen_threshold, loss_at, operating_point
@@ -61,6 +62,7 @@ class Results(Shown):
     store: Store | None
     progress: bool
     coverage: float | None = None
+    _stopped: Stopped | None = None
     _pick: BuiltIn | None = None
     """A candidate that stands in for the winner: see `about`."""
     _chosen_on: "Results | None" = None
@@ -77,7 +79,7 @@ class Results(Shown):
 
     @property
     def candidates(self) -> list[BuiltIn]:
-        """Those that were tried, with any blend as it was chosen."""
+        """Those that ran to the end, with any blend as it was chosen."""
         return self.plan.candidates
 
     @property
@@ -106,13 +108,29 @@ class Results(Shown):
 
     @property
     def labels(self) -> dict[BuiltIn, str]:
-        """Each candidate's name in the tables."""
-        return self.plan.labels
+        """Each candidate's name in the tables, whether or not it was stopped."""
+        return self.plan.labels | (self._stopped.board.plan.labels if self._stopped else {})
+
+    @property
+    def stopped(self) -> pd.DataFrame:
+        """The candidates that were stopped early: their score and gap to the leader then, and the `rows` so far."""
+        stopped = (self._validation or self)._stopped
+        return (
+            stopped.table.copy()
+            if stopped
+            else pd.DataFrame(columns=[self.metric, "difference", "low", "high", "rows"])
+        )
 
     @cached_property
     def runs(self) -> pd.DataFrame:
         """A row per candidate, seed and split: scores, status, settings, device and versions."""
-        return runs_table(self.plan, self.records, self.metric, self.positive)
+        if not self._stopped:
+            return runs_table(self.plan, self.records, self.metric, self.positive)
+        everyone, early = replace(self.plan, candidates=list(self.labels)), self._stopped.board.plan
+        runs = runs_table(
+            everyone, self.records, self.metric, self.positive, dict.fromkeys(early.candidates, len(early.splits))
+        )
+        return runs.assign(stopped=runs.model.isin(early.labels.values()))
 
     @property
     def full_runs(self) -> pd.DataFrame:
@@ -125,10 +143,13 @@ class Results(Shown):
         sizes = {label: candidate.complexity(shape) for candidate, label in self.labels.items()}
         ranked = None
         if self.metric in RANKINGS and not self.full_runs[self.metric].isna().all():
-            ranked = dict(zip(sizes, 1 - self.board.resamples(self.metric)[0].overall, strict=True))
+            ranked = dict(zip(self.plan.labels.values(), 1 - self.board.resamples(self.metric)[0].overall, strict=True))
+            ranked |= self.stopped[self.metric].to_dict()
         table = self._with_winning_blend_first(views.summary(self.full_runs, self.metric, sizes, ranked))
         # A committee has seeds of its own and is trained once, so its spread is not 0 but unknown.
         table.loc[[label for candidate, label in self.labels.items() if candidate.parts], "seed_sd"] = np.nan
+        if self._stopped:  # Their scores are from fewer rows, so they come last.
+            table = table.assign(stopped=table.index.isin(self.stopped.index)).sort_values("stopped", kind="stable")
         return table
 
     def _with_winning_blend_first(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -165,10 +186,7 @@ class Results(Shown):
     def loss_curves(self, model: Which = None) -> pd.DataFrame:
         """By seed, split and epoch: the losses, what an objective logged and, with `score_epochs`, held-out error."""
         candidate = self.candidate(model)
-        curves = {
-            cell[:2]: run.history.frame()
-            for cell, run in zip(self.board.cells, self.board.runs_of(candidate), strict=True)
-        }
+        curves = {cell[:2]: run.history.frame() for cell, run in self._runs_by_cell(candidate)}
         return pd.concat(curves, names=["seed", "split"]).reset_index()
 
     def predictions(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
@@ -232,7 +250,7 @@ class Results(Shown):
     def _train_more(self, candidates: list[BuiltIn], cv: Any, data: Dataset | None = None) -> "Results":
         plan = self.plan.on_other_splits(list(map(self._unchanged, candidates)), cv, data or self.data)
         plan, records = with_blends_chosen(plan, run_plan(plan, self.store, self.progress), self.store, self.metric)
-        return replace(self, plan=plan, records=records, _chosen_on=None, _validation=None, _pick=None)
+        return replace(self, plan=plan, records=records, _chosen_on=None, _validation=None, _pick=None, _stopped=None)
 
     def _unchanged(self, candidate: BuiltIn) -> BuiltIn:
         """All training after the sweep takes its candidate from here."""
@@ -259,7 +277,7 @@ class Results(Shown):
             score=shown(self.metric, score),
             on_test=board.on_test,
             rows=len(board.rows),
-            among=len(self.labels) - len(self.plan.rivals),
+            among=len(self.validation.labels) - len(self.plan.rivals),
             positive=self.data.classes.tolist()[self.positive]
             if self.positive is not None and self.metric in RANKINGS
             else None,
@@ -280,7 +298,7 @@ class Results(Shown):
 
     def difference(self, a: Which, b: Which = None) -> Estimate:
         """a's score minus b's on the same held-out rows, with a 95% interval over rows and seeds."""
-        gap = self.board.difference(self.metric, *(self.candidates.index(self.candidate(c)) for c in (a, b)))
+        gap = self.board.difference(self.metric, self._place(a), self._place(b))
         return shown_difference(self.metric, gap)
 
     def compare(self) -> pd.DataFrame:
@@ -307,6 +325,7 @@ class Results(Shown):
         return [
             *(remark for remark in self._about_data if isinstance(remark, Note)),
             *ranking_notes(self.validation.board, self.metric),
+            *notes_on_stopping(self.stopped),
         ]
 
     @cached_property
@@ -346,7 +365,7 @@ class Results(Shown):
         if self.coverage is None:
             return None
         board = (self._chosen_on or self).validation.board
-        held_out = board.pooled(candidate)
+        held_out = board.pooled(self.candidates[self._place(candidate)])
         labels = held_out.labels(self._decision(candidate))
         return Sets.calibrated(self.coverage, held_out.truth, labels, held_out.probabilities, len(board.rows))
 
@@ -374,7 +393,7 @@ class Results(Shown):
         if self.recall is None or self.positive is None:
             return None
         chooser = (self._chosen_on or self).validation
-        index = chooser.candidates.index(self.candidate(model))
+        index = chooser._place(self.candidate(model))
         return Decision(self.positive, chosen_threshold(chooser.board, index, self.recall))
 
     def importance(self, model: Which = None) -> pd.DataFrame:
@@ -394,7 +413,7 @@ class Results(Shown):
 
     def candidate(self, model: Which = None) -> BuiltIn:
         """The candidate that has this label."""
-        return (self._pick or self._winner) if model is None else find_candidate(self.plan, model)
+        return (self._pick or self._winner) if model is None else find_candidate(self.labels, self.data, model)
 
     @cached_property
     def board(self) -> Scoreboard:
@@ -404,11 +423,21 @@ class Results(Shown):
     def _winner(self) -> BuiltIn:
         return self.candidates[self.validation.board.winner(self.metric)]
 
+    def _runs_by_cell(self, candidate: BuiltIn) -> Iterator[tuple[tuple, Run]]:
+        board = self._stopped.board if self._stopped and candidate not in self.candidates else self.board
+        return zip(board.cells, board.runs_of(candidate), strict=True)
+
+    def _place(self, model: Which) -> int:
+        """Among the candidates that can be compared on all the rows."""
+        if (candidate := self.candidate(model)) not in self.candidates:
+            raise InputError(
+                f"{candidate} was stopped early, as it was far behind. To run it in full, pass race=False."
+            )
+        return self.candidates.index(candidate)
+
     def _held_out(self, model: Which, seed: int | None) -> list[np.ndarray]:
         seed, candidate = self.seeds[0] if seed is None else seed, self.candidate(model)
-        picked = [
-            (c[2], run) for c, run in zip(self.board.cells, self.board.runs_of(candidate), strict=True) if c[0] == seed
-        ]
+        picked = [(rows, run) for (own, _, rows), run in self._runs_by_cell(candidate) if own == seed]
         if not picked:
             raise InputError(f"Seed {seed} is not in this sweep, whose seeds are {self.seeds}.")
         if any(run.history.status == "diverged" for _, run in picked):

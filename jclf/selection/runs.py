@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from jclf.data.dataset import Dataset
 from jclf.data.wording import numbered
 from jclf.engine.plan import Plan
 from jclf.engine.records import Run, RunKey
@@ -48,12 +49,18 @@ def run_scores(run: Run, metric: str = "error", positive: int | None = None) -> 
     }
 
 
-def runs_table(plan: Plan, records: Mapping[RunKey, Run], metric: str, positive: int | None) -> pd.DataFrame:
+def runs_table(
+    plan: Plan,
+    records: Mapping[RunKey, Run],
+    metric: str,
+    positive: int | None,
+    stopped_after: Mapping[BuiltIn, int] | None = None,
+) -> pd.DataFrame:
     """A setting that has the name of an outcome, such as the precision that was asked for, gets "_setting" added."""
     rows = []
     scores: dict[RunKey, dict[str, Any]] = {}
     for candidate, label in plan.labels.items():
-        for index, split in enumerate(plan.splits):
+        for index, split in enumerate(plan.splits[: (stopped_after or {}).get(candidate)]):
             for seed in plan.seeds_on(index):
                 if (key := plan.key(candidate, seed, index)) not in scores:
                     scores[key] = run_scores(records[key], metric, positive)
@@ -64,17 +71,17 @@ def runs_table(plan: Plan, records: Mapping[RunKey, Run], metric: str, positive:
     return runs.join(settings.rename(columns={name: f"{name}_setting" for name in runs}), on="model")
 
 
-def find_candidate(plan: Plan, model: Any) -> BuiltIn:
+def find_candidate(labels: Mapping[BuiltIn, str], data: Dataset, model: Any) -> BuiltIn:
     """By its label, or by an equal candidate. `Blend()` stands for the blend that the sweep chose."""
     wanted = as_built_in(model)
-    for candidate, label in plan.labels.items():
+    for candidate, label in labels.items():
         if wanted in (candidate, label):
             return candidate
         if isinstance(candidate, Blend) and candidate.picked_from and wanted in (Blend(), candidate.unsettled()):
             return candidate
     if isinstance(wanted, BuiltIn):  # It may be written anew, as with a second optax.adam(0.1), and compute the same.
-        wanted = wanted.identified(Shape.of(plan.data))
-        for candidate in plan.labels:
+        wanted = wanted.identified(Shape.of(data))
+        for candidate in labels:
             if _computes_alike(wanted, candidate):
                 return candidate
     raise InputError(f"{model} is not in this sweep. Its labels are in results.summary().index.")

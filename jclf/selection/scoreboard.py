@@ -212,14 +212,18 @@ class Scoreboard:
         resamples, by_seed = self.resamples(metric)
         return bootstrap.difference(resamples, a, b, by_seed[a] - by_seed[b])
 
+    def behind(self, metric: str, a: int, b: int) -> Estimate:
+        """As `difference`, with an interval over the rows alone."""
+        return bootstrap.difference(self.resamples(metric)[0], a, b, by_seed=np.zeros(1))
+
     def behind_winner(self, metric: str, candidates: Sequence[int]) -> dict[int, Estimate]:
         """How far each candidate trails the winner in these runs. It ties if its interval holds 0.
 
         Candidates are tested from the worst up, and the first that ties ends the testing: the intervals of those ahead
         of it are stretched to 0. That allows for their number, and no candidate ties while a better one does not.
         """
-        winner, (resamples, _) = self.winner(metric), self.resamples(metric)
-        gaps = {index: bootstrap.difference(resamples, index, winner, by_seed=np.zeros(1)) for index in candidates}
+        winner = self.winner(metric)
+        gaps = {index: self.behind(metric, index, winner) for index in candidates}
         reach = max(gaps[index].value for index in self.eligible if gaps[index].low <= 1e-12) + 1e-12
         for index in (index for index in self.eligible if gaps[index].value <= reach):
             gaps[index] = gaps[index]._replace(low=min(gaps[index].low, 0.0), high=max(gaps[index].high, 0.0))

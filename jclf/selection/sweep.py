@@ -27,8 +27,9 @@ from jclf.models.scikit import is_estimator
 from jclf.pretrained.features import with_pretrained
 from jclf.scores.metrics import NAMES
 from jclf.selection.blending import unsettled_blends, with_blends_chosen
-from jclf.selection.defaults import default_candidates, default_rivals
+from jclf.selection.defaults import default_candidates, default_rivals, is_small
 from jclf.selection.images import with_pretrained_if_useful
+from jclf.selection.racing import SCORED_TRAINING_ROWS, first_look
 from jclf.selection.results import Results
 from jclf.selection.threshold import require_positives
 from jclf.training.examples import Shape
@@ -52,6 +53,7 @@ def sweep(
     score_train: bool = True,
     score_epochs: bool = False,
     rivals: bool = False,
+    race: bool | None = None,
     progress: bool = True,
 ) -> Results:
     """Train every candidate with every seed on every split, and keep the held-out predictions.
@@ -73,6 +75,8 @@ def sweep(
         score_train: False leaves out the training error, which for KNN takes a search of its own.
         score_epochs: Also record each network's held-out error after every epoch, for `Results.loss_curves`.
         rivals: Also run scikit-learn's forest and boosted trees, to compare with. They cannot win.
+        race: Stop candidates that the first folds show to be far behind: see `Results.stopped`. By default that is
+            done only for jclf's own grid, on data that is not small.
         progress: Show on standard error how far it has got, when the sweep takes more than a moment.
     """
     metric, positive_code = checked_aim(data, metric, positive, recall, coverage)
@@ -80,16 +84,24 @@ def sweep(
     if any(candidate.form.features != "pixels" for candidate in candidates or ()):
         data = with_pretrained(data, progress)
     data = with_pretrained_if_useful(data, for_the_grid=candidates is None, progress=progress)
+    if race and (paired or len(train_sizes)):
+        raise InputError("race=True compares the first folds, so it cannot go with paired or train_sizes.")
+    if race is None:
+        race = candidates is None and not (is_small(Shape.of(data)) or paired or len(train_sizes))
     plan = make_plan(data, candidates, seeds, cv, metric, train_sizes, paired, score_train, score_epochs, rivals)
+    plan = replace(plan, train_sample=SCORED_TRAINING_ROWS) if race else plan
     plan = plan if out is None else for_a_store(plan)
     store = None if out is None or not hosts.is_writer() else out if isinstance(out, Store) else Store(out, data)
 
-    def run(plan: Plan) -> Results:
-        settled, records = with_blends_chosen(plan, run_plan(plan, store, progress), store, metric)
-        return Results(settled, records, metric, positive_code, recall, store, progress, coverage)
+    def run(plan: Plan, is_last: bool = True) -> Results:
+        known, stopped = None, None
+        if race and not plan.on_test and (len(plan.splits) > 1 or not is_last):
+            plan, known, stopped = first_look(plan, store, progress, metric, positive_code)
+        settled, records = with_blends_chosen(plan, run_plan(plan, store, progress, known), store, metric)
+        return Results(settled, records, metric, positive_code, recall, store, progress, coverage, stopped)
 
     if plan.on_test and unsettled_blends(plan):  # A blend must have its weights before it meets the test set.
-        validation = run(plan.on_other_splits(plan.candidates, default_cv(data), data))
+        validation = run(plan.on_other_splits(plan.candidates, default_cv(data), data), is_last=False)
         plan = replace(plan, candidates=validation.candidates, behaviours=validation.plan.behaviours)
         return replace(run(plan), _validation=validation)
     results = run(plan)

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -36,6 +36,12 @@ def first_device(mesh: Mesh) -> Mesh:
 
 def host_mesh() -> Mesh:
     return Mesh(np.array(jax.local_devices(backend="cpu")[:1]), (AXIS,))
+
+
+def by_default_on(mesh: Mesh) -> AbstractContextManager:
+    """JAX traces a program again under each setting of this, so it is set only where that changes something."""
+    device = mesh.devices[0]
+    return nullcontext() if device == jax.local_devices()[0] else jax.default_device(device)
 
 
 def on_accelerator() -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from jax.sharding import Mesh
 
 from jclf.training.examples import Encoded, Examples, Labels, Probabilities
@@ -25,6 +26,12 @@ class Job(NamedTuple):
     score_train: bool
     score_epochs: bool
     context: Context
+    train_sample: int | None = None
+    """If set, a model that is slow to ask may label only this many training rows, `spread_over` them all."""
+
+
+def spread_over(rows: int, most: int | None) -> slice | np.ndarray:
+    return slice(None) if most is None or most >= rows else np.sort(np.random.default_rng(0).permutation(rows)[:most])
 
 
 class Outcome(NamedTuple):
