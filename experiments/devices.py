@@ -6,9 +6,12 @@ Without an accelerator, the CPU takes the accelerator's code path, which checks 
 import os
 import re
 import sys
+import tempfile
 import time
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -46,6 +49,8 @@ def checks() -> dict[str, Check]:
         "Annealed networks in 5 folds": Check(
             "digits", jclf.grid(jclf.AnnealedMLP, cycles=[2, 4], dropout=0.1), 4, 0.005
         ),
+        "A convolutional network": Check("mnist", [jclf.ConvNet(epochs=1, precision="float32")], 2, 0.01),
+        "Pretrained features of 100 images": Check("100 digits", [jclf.Logistic(features="pretrained")], 1, 0.002),
     }
 
 
@@ -57,11 +62,19 @@ def _sweeping(title: str, side: str, quick: bool) -> Call:
     if side == "cpu":
         jax.config.update("jax_platforms", "cpu")
     name, candidates, seeds, _ = checks()[title]
-    data = _load(name, quick)
-    return lambda: jclf.sweep(data, candidates, seeds=seeds, score_train=False, progress=False).runs
+    data = load(name, quick)
+
+    def call() -> pd.DataFrame:
+        """With an empty cache, or one side would get the other's pretrained features."""
+        with tempfile.TemporaryDirectory() as cache, mock.patch("platformdirs.user_cache_path", lambda _: Path(cache)):
+            return jclf.sweep(data, candidates, seeds=seeds, score_train=False, progress=False).runs
+
+    return call
 
 
-def _load(name: str, quick: bool) -> jclf.Dataset:
+def load(name: str, quick: bool) -> jclf.Dataset:
+    if name == "100 digits":
+        return jclf.load("digits").subset(slice(100))
     return jclf.with_test_split(jclf.load("digits")) if quick and name == "mnist" else jclf.load(name)
 
 
@@ -114,7 +127,7 @@ def main(
     with clean_exits():
         table = pd.DataFrame([compare(title, quick) for title in checks()]).set_index("job")
         device, versions = table.pop("device").iloc[0], table.pop("versions").iloc[0]
-        on_paper, paper_tables = at_full_length(_load("mnist", quick), 0 if quick else minutes)
+        on_paper, paper_tables = at_full_length(load("mnist", quick), 0 if quick else minutes)
         folder = common.study_folder("devices/" + re.sub(r"\W+", "-", device).lower(), out, quick)
         preface = (
             f"Written by `python -m experiments.devices` ({versions}). A gap is that between the device and the CPU in "

@@ -14,6 +14,8 @@ import jclf
 from jclf.engine import jobs
 from jclf.training import starts
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Each test process would reserve 75% of a GPU.
+
 settings.register_profile("jclf", derandomize=True, deadline=None, database=None)
 settings.load_profile("jclf")
 

@@ -13,6 +13,8 @@ import platformdirs
 from jclf.errors import InputError, LostHostError
 
 CACHE_BYTES = 500_000_000
+WEEK = 7 * 24 * 3600
+SLURM = ("SLURM_JOB_ID", "SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
 
 
 def note(message: object) -> None:
@@ -76,10 +78,17 @@ def start_jax(hosts: str | None) -> None:
 
     if hosts:  # JAX would take SIGTERM as notice to save a checkpoint, and go on. Runs are saved as they finish.
         jax.config.update("jax_enable_preemption_service", False)
+        # On CPUs, a host that has waited half an hour for a slower one would give up. A lost one is noticed anyway.
+        os.environ["XLA_FLAGS"] = f"--xla_cpu_collective_timeout_seconds={WEEK} {os.environ.get('XLA_FLAGS', '')}"
     if hosts == "slurm":
-        if "SLURM_JOB_ID" not in os.environ:
-            raise InputError("--hosts slurm works only under srun, and SLURM_JOB_ID is not set.")
-        jax.distributed.initialize(cluster_detection_method="slurm")
+        if unset := [name for name in SLURM if name not in os.environ]:
+            raise InputError(
+                f"--hosts slurm works only under srun, and {unset[0]} is not set. Use: srun jclf sweep ..."
+            )
+        # With --gpus-per-task=1 each task sees its one card as number 0, and JAX would ask for the task's number.
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        own_card = [0] if visible and "," not in visible else None
+        jax.distributed.initialize(cluster_detection_method="slurm", local_device_ids=own_card)
     elif hosts:
         job = re.fullmatch(r"(.+:\d+),(\d+),(\d+)", hosts)
         if not job or int(job[3]) >= int(job[2]):

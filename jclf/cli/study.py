@@ -101,20 +101,20 @@ def run_study(data: Dataset, request: Request, as_json: bool) -> None:
         hosts.part()
         if not store:
             return
-        with warnings.catch_warnings(record=True) as caught:
-            model = saved.refit()
-        for remark in (*results.notes, *(f"Warning: {warning.message}" for warning in caught)):
-            note(remark)
-        from jclf.report.charts import figure_files
-        from jclf.report.html import to_html  # matplotlib is slow, and bad input should not wait
+        from jclf.report.charts import figure_files  # matplotlib is slow, and bad input should not wait
+        from jclf.report.html import to_html
 
+        with warnings.catch_warnings(record=True) as caught:
+            page, model = to_html(saved, request.command), saved.refit()
+        for remark in dict.fromkeys([*results.notes, *(f"Warning: {warning.message}" for warning in caught)]):
+            note(remark)
         outputs = {
             "runs.csv": to_csv(results.runs).encode(),
             "predictions.csv": to_csv(
                 saved.final.predictions(saved.candidate()).sort_values("row", kind="stable")
             ).encode(),
             MODEL_FILE: model.to_bytes(),
-            "report.html": to_html(saved, request.command).encode(),
+            "report.html": page.encode(),
         }
         if request.figures:
             outputs |= {f"figure-{name}": file for name, file in figure_files(saved, request.figures).items()}

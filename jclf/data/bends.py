@@ -4,7 +4,7 @@ The squashing is that of RealMLP (Holzmüller, Grinsztajn and Steinwart, 2024), 
 encoding of Gorishniy, Rubachev and Babenko (2022).
 """
 
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +42,16 @@ def fit_bends(values: Float[np.ndarray, " rows"], with_ramps: bool) -> list[Bend
 
 def bent(xp: Any, bends: tuple[Bend, ...], x: Any) -> Any:
     """Apply a bend to each column, in the array library `xp`."""
-    kinds, starts, widths = (np.array([part]) for part in zip(*bends, strict=True))
-    z = xp.clip((x - starts.astype(x.dtype)) / widths.astype(x.dtype), -1e15, 1e15)
-    return xp.where(kinds == "squash", z / xp.sqrt(1 + (z / 3) ** 2), xp.where(kinds == "ramp", xp.clip(z, 0, 1), x))
+    parts, first = [], 0
+    for kind, alike in groupby(bends, lambda bend: bend.kind):
+        _, starts, widths = (np.array([part]) for part in zip(*alike, strict=True))
+        own, first = x[:, first : first + starts.size], first + starts.size
+        if kind != "none":
+            own = (own - starts.astype(x.dtype)) / widths.astype(x.dtype)
+            own = xp.clip(own, 0, 1) if kind == "ramp" else _squashed(xp, xp.clip(own, -1e15, 1e15))
+        parts.append(own)
+    return xp.concatenate(parts, axis=1)
+
+
+def _squashed(xp: Any, z: Any) -> Any:
+    return z / xp.sqrt(1 + (z / 3) ** 2)

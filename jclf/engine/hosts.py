@@ -9,7 +9,7 @@ import numpy as np
 from jclf.data.archive import npz_bytes
 from jclf.engine import records
 from jclf.engine.records import Run
-from jclf.errors import LostHostError
+from jclf.errors import InputError, LostHostError
 
 LOST = "Lost contact with another host. Finished runs are saved: start the same command again to resume."
 
@@ -22,6 +22,11 @@ def pooled(runs: Sequence[Run]) -> list[Run]:
     """The runs of all hosts. Every host must call this at the same point."""
     if jax.process_count() == 1:
         return list(runs)
+    if len(counts := {len(jax.local_devices(host)) for host in range(jax.process_count())}) > 1:
+        raise InputError(
+            f"The hosts have from {min(counts)} to {max(counts)} devices, and must have as many each. Start a process "
+            "for each device, or hide the spare ones with CUDA_VISIBLE_DEVICES."
+        )
     own = np.frombuffer(npz_bytes(records.to_arrays(runs)), np.uint8)
     sizes = _gather(np.uint32(len(own)))
     room = 1 << int(sizes.max()).bit_length()  # few distinct shapes, so few compilations

@@ -100,7 +100,7 @@ def _parts(
     """A bundle's missing runs on some splits, in as few jobs as suit the hardware."""
     bundle: list[Any] = whole.bundle
     first, shape, runs_at_once = bundle[0], Shape.of(plan.data), 1
-    can_be_mapped = isinstance(first, Trainable) and not is_serial()
+    can_be_mapped = isinstance(first, Trainable) and not (is_serial() or first.convolves(shape))
     if can_be_mapped and (devices.on_accelerator() or (len(bundle) == 1 and first.maps_over_seeds(shape))):
         runs_at_once = max(1, room.free_bytes // 2 // max(1, first.working_bytes(bundle, shape)))
 

@@ -22,7 +22,7 @@ from jclf.errors import InputError
 from jclf.readers.new_rows import read_queries
 from jclf.scores import bootstrap
 from jclf.scores.bootstrap import Estimate
-from jclf.scores.metrics import NAMES, RANKINGS, estimate_of, shown
+from jclf.scores.metrics import NAMES, RANKINGS, confusion_table, estimate_of, shown
 from jclf.training.examples import Labels, Probabilities
 
 MOST_BY_VALUES = 30
@@ -198,10 +198,8 @@ def evaluation_of(
             possible=None if answered.possible is None else np.pad(answered.possible, more),
         )
     answered = answered.take(rows)
-    counts = np.bincount(answered.truth * len(names) + answered.predicted, minlength=len(names) ** 2)
-    confusion = pd.DataFrame(
-        counts.reshape(len(names), -1), pd.Index(names, name="true"), pd.Index(names, name="predicted")
-    )
+    labels = np.array(names, object)
+    confusion = confusion_table(labels[answered.truth], labels[answered.predicted], names)
     table = None if by is None else scores_by(answered, by.iloc[rows].reset_index(drop=True), positive)
     return Evaluation(len(rows), answered.scores(positive), expected, label, confusion, table, drift, notes)
 

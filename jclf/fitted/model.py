@@ -366,9 +366,9 @@ def described(model: Model, data: Dataset, rows: Int[np.ndarray, " rows"]) -> Mo
     return replace(model, positive=default_positive(data, rows), subjects=data.groups_column, **summaries)
 
 
-def fit_rows(data: Dataset, rows: Int[np.ndarray, " rows"], candidate: BuiltIn, seed: int) -> Model:
-    """The candidate must have been `identified`, with its code as that is now."""
-    train = Examples(data, rows, form=candidate.form)
+def fit_rows(data: Dataset, rows: Int[np.ndarray, " rows"], candidate: BuiltIn, seed: int, capacity: int = 0) -> Model:
+    """The candidate must have been `identified`, with its code as that is now. See `Examples` for `capacity`."""
+    train = Examples(data, rows, capacity, candidate.form)
     candidate.check(train.shape, len(train))
     mesh = host_mesh() if candidate.trains_on_host(train.shape) else local_mesh(0, 1)
     params, history = candidate.fit(train, jax.random.key(seed), Context(mesh))

@@ -68,8 +68,8 @@ class ConvNet(Trainable):
             height, width, inputs = math.ceil(height / 2), math.ceil(width / 2), channels
         return weights + (height * width * inputs + 2) * self.hidden + (self.hidden + 1) * shape.classes
 
-    def maps_over_seeds(self, shape: Shape) -> bool:
-        return False
+    def convolves(self, shape: Shape) -> bool:
+        return True
 
     @property
     def plain_name(self) -> str:

@@ -124,9 +124,8 @@ class Network(Trainable):
     def complexity(self, shape: Shape) -> float:
         return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self.known_recipe(shape).shapes["params"]))
 
-    def maps_over_seeds(self, shape: Shape) -> bool:
-        weights = kernels(self.known_recipe(shape).shapes["params"])
-        return super().maps_over_seeds(shape) and all(leaf.ndim < 3 for leaf in weights)  # A convolution is much work.
+    def convolves(self, shape: Shape) -> bool:
+        return any(leaf.ndim > 2 for leaf in kernels(self.known_recipe(shape).shapes["params"]))
 
     def _optimizer_function(self) -> Any:
         return (lambda: self.optimizer) if is_optimizer(self.optimizer) else self.optimizer or optax.adam

@@ -24,7 +24,7 @@ from jclf.models.settings import (
     require_number,
     require_unset,
 )
-from jclf.training import networks, tracing
+from jclf.training import devices, networks, tracing
 from jclf.training.answers import Answers
 from jclf.training.examples import Encoded, Examples, Probabilities, Shape
 from jclf.training.grouping import grouped
@@ -149,10 +149,18 @@ class Trainable(BuiltIn, Bundled):
     def working_bytes(cls, bundle: Sequence[Self], shape: Shape) -> int:
         """About how much memory a bundle needs for each seed and split that trains at once, besides the rows.
 
-        A module's inner values are unknown, so this guesses ten for each input. Too low a guess costs a retry.
+        On a CPU that is a guess, of ten inner values for each input. Too low a guess costs a retry.
         """
         network = bundle[0]
-        return int(4 * (8 * network.complexity(shape) + 10 * network.step_rows(shape) * network.inputs(shape)))
+        values = 10 * network.step_rows(shape) * network.inputs(shape)
+        if devices.on_accelerator():
+            rows = max(network.step_rows(shape), min(shape.rows, devices.BLOCK_ROWS))
+            values = max(values, 2 * tracing.inner_values(network.known_recipe(shape), rows, network.inputs(shape)))
+        return int(4 * (8 * network.complexity(shape) + values))
+
+    def convolves(self, shape: Shape) -> bool:
+        """Under a `vmap`, the gradient of a convolution has no fast kernel on any device."""
+        return False
 
     def maps_over_seeds(self, shape: Shape) -> bool:
         """Whether its seeds should share a `vmap` even on a CPU."""

@@ -1,6 +1,5 @@
 """Plots of one model's held-out probabilities: ROC, precision against recall, calibration; and importance."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,9 +18,7 @@ CHANCE: dict[str, Any] = {"color": "grey", "linestyle": ":"}
 
 def plot_roc(results: Results, model: Any = None, ax: Axes | None = None) -> Axes:
     """The share of a class's rows that is found, against the share of other rows flagged, as the threshold falls."""
-    from sklearn.metrics import roc_curve
-
-    ax = _curves_by_class(results, model, ax, lambda *rows: roc_curve(*rows)[:2], "roc_auc")
+    ax = _curves_by_class(results, model, ax, "roc_auc")
     ax.plot([0, 1], [0, 1], label="chance", **CHANCE)
     if results.recall is not None:
         point = results.operating_point(model)
@@ -32,9 +29,7 @@ def plot_roc(results: Results, model: Any = None, ax: Axes | None = None) -> Axe
 
 def plot_precision_recall(results: Results, model: Any = None, ax: Axes | None = None) -> Axes:
     """The share of the flagged rows that is right, against the share of the class that is found."""
-    from sklearn.metrics import precision_recall_curve
-
-    ax = _curves_by_class(results, model, ax, lambda *rows: precision_recall_curve(*rows)[1::-1], "average_precision")
+    ax = _curves_by_class(results, model, ax, "average_precision")
     ax.axhline(results.final.baseline("average_precision"), label="chance", **CHANCE)
     ax.set(xlabel="recall", ylabel="precision")
     return legend_above(ax)
@@ -42,14 +37,12 @@ def plot_precision_recall(results: Results, model: Any = None, ax: Axes | None =
 
 def plot_calibration(results: Results, model: Any = None, ax: Axes | None = None) -> Axes:
     """How often a prediction comes true, against its probability: for the positive class, or else the likeliest."""
-    from sklearn.calibration import calibration_curve
-
     ax, (truth, probabilities) = axes_or_new(ax), _held_out(results, model)[:2]
     of = probabilities.argmax(axis=1) if results.positive is None else np.full(len(truth), results.positive)
     scores = probabilities[np.arange(len(truth)), of].clip(0, 1)
-    observed, given = calibration_curve(
-        truth == of, scores, n_bins=int(np.clip(len(truth) // 30, 2, 10)), strategy="quantile"
-    )
+    edges = np.quantile(scores, np.linspace(0, 1, 1 + int(np.clip(len(truth) // 30, 2, 10)))[1:-1])
+    bins = np.unique(np.searchsorted(edges, scores), return_inverse=True)[1]
+    observed, given = (np.bincount(bins, own) / np.bincount(bins) for own in (truth == of, scores))
     name = "the likeliest class" if results.positive is None else _class_name(results, results.positive)
     ax.plot(given, observed, marker="o", markersize=4, label=name)
     ax.plot([0, 1], [0, 1], label="perfectly calibrated", **CHANCE)
@@ -69,6 +62,15 @@ def plot_importance(table: pd.DataFrame, ax: Axes | None = None, most: int = 15)
     return ax
 
 
+def _curve(metric: str, is_class: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A point for each threshold, as it falls. Importing scikit-learn for this would take longer than all the plots."""
+    step = np.unique(-scores, return_inverse=True)[1]
+    found, false_alarms = (np.append(0, np.bincount(step, side).cumsum()) for side in (is_class, ~is_class))
+    if metric == "roc_auc":
+        return false_alarms / false_alarms[-1], found / found[-1]
+    return found / found[-1], np.append(1, found[1:] / (found + false_alarms)[1:])
+
+
 def _class_name(results: Results, code: int) -> str:
     return f"class {literal(results.data.classes[code], 24).lstrip()}"
 
@@ -80,10 +82,10 @@ def _held_out(results: Results, model: Any) -> HeldOut:
     return scored.board.by_seed(candidate)[0]
 
 
-def _curves_by_class(results: Results, model: Any, ax: Axes | None, curve: Callable, metric: str) -> Axes:
+def _curves_by_class(results: Results, model: Any, ax: Axes | None, metric: str) -> Axes:
     ax, (truth, probabilities, _, folds, predicted) = axes_or_new(ax), _held_out(results, model)
     classes = np.unique(truth).tolist() if results.positive is None else [results.positive]
-    style = "default" if metric == "roc_auc" else "steps-post"
+    style = "default" if metric == "roc_auc" else "steps-pre"
 
     def area(code: int | None) -> float:
         return 1 - loss_of(metric, truth, predicted, probabilities, code, folds)
@@ -94,6 +96,6 @@ def _curves_by_class(results: Results, model: Any, ax: Axes | None, curve: Calla
             label = "" if ax.lines else f"each class against the rest, mean area {area(None):.3f}"
             look = {"color": "C0", "alpha": 0.4, "linewidth": 1, "label": label}
         scores = comparable_scores(truth == code, probabilities[:, code], folds)
-        ax.plot(*curve(truth == code, scores), drawstyle=style, **look)
+        ax.plot(*_curve(metric, truth == code, scores), drawstyle=style, **look)
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return ax

@@ -3,7 +3,7 @@
 import base64
 import os
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from jclf.report.text import cells
 from jclf.scores.metrics import NAMES
 from jclf.selection.picking import plain_names
 from jclf.selection.results import Results
+from jclf.training.workers import in_parallel
 
 MISTAKES_SHOWN, MISTAKE_COLUMNS = 12, 6
 MAPS_SHOWN, PRETRAINED_MAPS_SHOWN = 10, 4
@@ -42,6 +43,12 @@ def to_html(results: Results, command: str | None = None) -> str:
     odds, lasso, ranked = odds_ratios(results), kept_by_lasso(results), ranking(results)
     by_class = {"recall": "caught (recall)", "precision": "flags right (precision)", "roc_auc": "ROC AUC"}
     paragraph = methods(results)
+    # Drawing needs Python's lock and training does not, so the model is refitted meanwhile.
+    tasks: list[Callable[[], Any]] = [
+        lambda: (_embedded(charts.ranking_charts(results)), _embedded(charts.tuning_charts(results))),
+        lambda: (list(charts.learned_charts(results)), _maps(results, predictions) if data.schema.image_shape else []),
+    ]
+    (ranking_charts, tuning_charts), (learned_charts, maps) = in_parallel(lambda task: task(), tasks)
     has_networks = {"MLP", "AnnealedMLP", "Network"} & set(results.runs.kind)
     template = files("jclf.report").joinpath("report.html.jinja").read_text("utf-8")
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(template)
@@ -59,14 +66,14 @@ def to_html(results: Results, command: str | None = None) -> str:
         confusion=confusion if len(confusion) <= charts.MOST_CONFUSION_CLASSES else None,
         confused_pairs=cells(pairs),
         per_class=cells(final.per_class(best.candidate).rename(columns=by_class)),
-        learned_charts=_embedded(charts.learned_charts(results)),
-        maps=_maps(results, predictions) if data.schema.image_shape else [],
+        learned_charts=_embedded(learned_charts),
+        maps=maps,
         odds=odds and (cells(odds[0]), odds[1]),
         lasso=lasso and (names[lasso[0]], cells(lasso[1])),
         findings=results.findings,
         mistakes=_mistakes(predictions, final.scored),
         mistake_columns=data.features[:MISTAKE_COLUMNS],
-        ranking_charts=_embedded(charts.ranking_charts(results)),
+        ranking_charts=ranking_charts,
         notes=[*data.notes, *results.notes],
         seeds=results.seeds,
         splits=len(results.validation.splits),
@@ -79,11 +86,11 @@ def to_html(results: Results, command: str | None = None) -> str:
         environment=environment(),
         about_networks=stopped_networks(results) if has_networks else "",
         networks=cells(network_errors(results.full_runs, best.metric)) if has_networks else None,
-        tuning_charts=_embedded(charts.tuning_charts(results)),
+        tuning_charts=tuning_charts,
     )
 
 
-def _embedded(some: Iterator[charts.Chart]) -> list[tuple[str, str]]:
+def _embedded(some: Iterable[charts.Chart]) -> list[tuple[str, str]]:
     return [(chart.title, _data_uri("image/svg+xml", charts.render(chart, "svg"))) for chart in some]
 
 

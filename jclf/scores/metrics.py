@@ -114,8 +114,6 @@ def baseline(metric: str, truth: Labels, known: Labels, positive: int | None = N
 
 def confusion_table(truth: Any, predicted: Any, classes: Sequence[Any] | np.ndarray | None = None) -> pd.DataFrame:
     """Counts with the true class down the side and the predicted class across the top."""
-    from sklearn import metrics  # slow to import
-
     truth, predicted = np.asarray(truth), np.asarray(predicted)
     if truth.shape != predicted.shape:
         raise InputError(f"There are {len(truth)} true labels and {len(predicted)} predictions.")
@@ -123,7 +121,7 @@ def confusion_table(truth: Any, predicted: Any, classes: Sequence[Any] | np.ndar
     rows, columns = labels.get_indexer(truth), labels.get_indexer(predicted)
     if np.any(rows < 0) or np.any(columns < 0):
         raise InputError(f"Some labels are not among the classes {labels.tolist()}.")
-    counts = metrics.confusion_matrix(rows, columns, labels=np.arange(len(labels)))
+    counts = np.bincount(rows * len(labels) + columns, minlength=len(labels) ** 2).reshape(len(labels), -1)
     return pd.DataFrame(counts, index=labels.rename("true"), columns=labels.rename("predicted"))
 
 
@@ -131,12 +129,12 @@ def class_table(
     truth: Labels, predicted: Labels, probabilities: Probabilities, folds: Folds, classes: np.ndarray
 ) -> pd.DataFrame:
     """Rows, precision, recall and one-against-the-rest ROC AUC of each class."""
-    from sklearn import metrics
-
     codes = np.arange(len(classes))
-    precision, recall, _, rows = metrics.precision_recall_fscore_support(
-        truth, predicted, labels=codes, average=None, zero_division=np.nan
+    rows, flagged, right = (
+        np.bincount(own, minlength=len(codes)) for own in (truth, predicted, truth[truth == predicted])
     )
+    with np.errstate(invalid="ignore"):
+        precision, recall = right / flagged, right / rows
     areas = [1 - loss_of("roc_auc", truth, predicted, probabilities, code, folds) for code in codes.tolist()]
-    table = {"rows": rows.astype(int), "precision": precision, "recall": recall, "roc_auc": areas}
+    table = {"rows": rows, "precision": precision, "recall": recall, "roc_auc": areas}
     return pd.DataFrame(table, index=pd.Index(classes, name="class"))

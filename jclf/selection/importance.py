@@ -69,9 +69,10 @@ def _shuffled_answers(
     """Labels and probabilities by column, shuffle and row. The first entry is for the rows as they are."""
     answers = []
     for places in (None, *model.schema.places.values()):
-        copies = np.tile(x, (SHUFFLES, 1))
+        copies = x if places is None else np.tile(x, (SHUFFLES, 1))
         if places is not None:
-            copies[:, places] = generator.choice(donors[:, places], len(copies))
+            copies[:, places] = donors[generator.integers(len(donors), size=(len(copies), 1)), places]
         labels, probabilities = model.answers(encode(model.encoding, copies))
-        answers.append((labels.reshape(SHUFFLES, -1), probabilities.reshape(SHUFFLES, len(x), -1).astype(np.float32)))
+        by_shuffle = SHUFFLES, len(x), probabilities.shape[1]
+        answers.append((np.resize(labels, by_shuffle[:2]), np.resize(probabilities.astype(np.float32), by_shuffle)))
     return np.stack([labels for labels, _ in answers]), np.stack([shares for _, shares in answers])

@@ -408,7 +408,8 @@ class Results(Shown):
 
     def _importance(self, candidate: BuiltIn) -> pd.DataFrame:
         same, data = self._unchanged(candidate), self.data
-        trained = ((fit_rows(data, split.train, same, self.seeds[0]), split.held_out_of(data)) for split in self.splits)
+        capacity = len(data.units.rows)  # so that the refit's compiled programs serve again
+        trained = ((fit_rows(data, s.train, same, self.seeds[0], capacity), s.held_out_of(data)) for s in self.splits)
         return importance(trained, data.x[data.units.rows], self.metric, self.positive)
 
     def candidate(self, model: Which = None) -> BuiltIn:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree, Real
 
 from jclf.training import stopping
-from jclf.training.devices import BLOCK_ROWS
+from jclf.training.devices import BLOCK_ROWS, in_blocks
 from jclf.training.examples import ClassWeight, Labels
 from jclf.training.history import History
 from jclf.training.identity import traced_as
@@ -18,6 +18,7 @@ from jclf.training.loop import Trained
 from jclf.training.programs import program
 from jclf.training.recipe import Recipe
 
+FEW_ROWS = 8
 STATUSES = {stopping.RUNNING: "out_of_steps", stopping.CONVERGED: "converged", stopping.DIVERGED: "diverged"}
 Rows = Real[np.ndarray, "rows features"]
 
@@ -25,17 +26,20 @@ Rows = Real[np.ndarray, "rows features"]
 @program()
 def answer(recipe: Recipe, variables: PyTree, x: Array) -> tuple[Float[Array, "networks classes rows"], Array]:
     with traced_as(recipe.identity):
-        shares = recipe.probabilities(recipe.logits(variables, x))
+        shares = in_blocks(lambda rows: recipe.probabilities(recipe.logits(variables, rows)), x)
     shares = shares.reshape(-1, *shares.shape[-2:]).astype(np.float32)
     return shares, jnp.where(shares.sum(axis=1) > 0, shares.argmax(axis=1), -1).astype(np.int16)
 
 
 class Answers:
-    """A block of one size at a time: one program serves any number of rows, and the layers' values stay in cache."""
+    """A block of one size at a time: one program serves any number of rows, and the layers' values stay in cache.
+
+    Only a few rows get a smaller block, and rows that are on a device already are taken whole.
+    """
 
     def __init__(self, recipe: Recipe, variables: PyTree) -> None:
         self._trained = jax.device_put((recipe.for_predicting(), variables))
-        self._programs: dict[np.dtype, Callable] = {}
+        self._programs: dict[tuple, Callable] = {}
 
     def probabilities(self, x: Rows) -> Float[np.ndarray, "networks rows classes"]:
         return np.concatenate([shares for shares, _ in self._blocks(x)], axis=2)[:, :, : len(x)].transpose(0, 2, 1)
@@ -45,14 +49,15 @@ class Answers:
         return np.concatenate([labels for _, labels in self._blocks(x)], axis=1)[:, : len(x)]
 
     def _blocks(self, x: Rows) -> Iterator[tuple[Array, Array]]:
-        if x.dtype not in self._programs:
-            jitted = answer.jitted(*self._trained, jax.ShapeDtypeStruct((BLOCK_ROWS, x.shape[1]), x.dtype))
-            self._programs[x.dtype] = partial(jitted, *self._trained)
-        for start in range(0, len(x), BLOCK_ROWS):
-            block = x[start : start + BLOCK_ROWS]
-            if len(block) < BLOCK_ROWS:
-                block = np.pad(block, ((0, BLOCK_ROWS - len(block)), (0, 0)))
-            yield self._programs[x.dtype](block)
+        size = len(x) if isinstance(x, jax.Array) else FEW_ROWS if len(x) <= FEW_ROWS else BLOCK_ROWS
+        if (size, x.dtype) not in self._programs:
+            jitted = answer.jitted(*self._trained, jax.ShapeDtypeStruct((size, x.shape[1]), x.dtype))
+            self._programs[size, x.dtype] = partial(jitted, *self._trained)
+        for start in range(0, len(x), size):
+            block = x if len(x) == size else x[start : start + size]
+            if len(block) < size:
+                block = np.concatenate([block, np.zeros((size - len(block), x.shape[1]), x.dtype)])
+            yield self._programs[size, x.dtype](block)
 
 
 def history_of(trained: Trained, seed: int = 0, network: int = 0) -> History:
@@ -64,12 +69,18 @@ def history_of(trained: Trained, seed: int = 0, network: int = 0) -> History:
 def judged(
     histories: list[History], answers: Answers, x: Rows, job: Job, class_weight: ClassWeight
 ) -> list[tuple[History, Labels | None]]:
-    """Mark the networks that have overflowed, or collapsed to one class. With each, its labels for the rows `x`."""
+    """Mark the networks that have overflowed, or collapsed to one class. With each, its labels for the training rows.
+
+    `x` holds those rows, and then any padding.
+    """
+    rows = len(job.train)
+    x = x if isinstance(x, jax.Array) else x[:rows]
     # Without a training error to report, a sample is usually enough to show that neither has happened.
-    asked = x if job.score_train else x[np.linspace(0, len(x) - 1, min(len(x), BLOCK_ROWS), dtype=int)]
-    predicted = answers.predictions(asked)
+    asks_all = job.score_train or isinstance(x, jax.Array)
+    asked = x if asks_all else x[np.linspace(0, rows - 1, min(rows, BLOCK_ROWS), dtype=int)]
+    predicted = answers.predictions(asked)[:, :rows]
     one_class, verdicts = np.ptp(predicted, axis=1) == 0, []
-    shares = answers.probabilities(x) if one_class.any() else np.empty(0)
+    shares = answers.probabilities(x)[:, :rows] if one_class.any() else np.empty(0)
     for network, history in enumerate(histories):
         if history.status == "diverged" or predicted[network].min() < 0:
             history = history._replace(status="diverged")

@@ -59,8 +59,10 @@ def free_bytes(mesh: Mesh) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """XLA's errors have no classes of their own, and JAX turns some of them into ValueError."""
-    return isinstance(error, MemoryError) or str(error).startswith("RESOURCE_EXHAUSTED")
+    """XLA's errors have no classes of their own. On a GPU, memory may also run out while it tries kernels."""
+    status, _, message = str(error).lower().partition(":")
+    is_hidden = status in ("internal", "not_found") and ("out of memory" in message or "all configs failed" in message)
+    return isinstance(error, MemoryError) or status == "resource_exhausted" or is_hidden
 
 
 def worker_meshes(seeds: int) -> list[Mesh]:

@@ -16,6 +16,8 @@ class Memo:
         self._lock = threading.RLock()
 
     def get(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        if key in self._values:  # This need not wait for another that is being worked out.
+            return self._values[key]
         with self._lock:
             if key not in self._values:
                 self._values[key] = work_out()

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jclf.training import loop, optimizers
 from jclf.training.answers import Answers, history_of, judged
 from jclf.training.batches import batches_for, padded_batch, scaled_rows
-from jclf.training.devices import first_device
+from jclf.training.devices import first_device, on_accelerator
 from jclf.training.examples import Labels
 from jclf.training.grouping import grouped
 from jclf.training.history import History
@@ -33,6 +33,8 @@ class Setup(NamedTuple):
     x: np.ndarray
     queries: np.ndarray
     """The training and the held-out rows, scaled and padded."""
+    placed: Array | None = None
+    """`x` as an accelerator already has it."""
     finish: Callable[[PyTree, int], PyTree] = lambda variables, seed: variables
     """From one seed's variables as they were trained, to those that the module predicts with."""
 
@@ -62,7 +64,8 @@ def set_up(recipe: Recipe, job: Job, keys: PRNGKeyArray, options: tuple = ()) ->
     queries = train.memo.get(("held-out rows", form), lambda: scaled_rows(train, job.queries, *form))
     held_out = padded_batch(queries, job.truth, np.ones(len(job.truth))) if job.score_epochs else None
     problem = Problem(recipe, batches.data, batches.rows, batches.size, batches.validation, held_out)
-    return Setup(problem, starts, batches.x, queries)
+    is_placed = on_accelerator() and batches.validation is None
+    return Setup(problem, starts, batches.x, queries, batches.data.x if is_placed else None)
 
 
 def train(setups: Sequence[Setup], jobs: Sequence[Job], keys: PRNGKeyArray, lengths: Sequence[int]) -> Iterator[Result]:
@@ -80,7 +83,8 @@ def train(setups: Sequence[Setup], jobs: Sequence[Job], keys: PRNGKeyArray, leng
                 setup, job, recipe = setups[split], jobs[split], setups[split].problem.recipe
                 variables = setup.finish(jax.tree.map(itemgetter(seed), trained.variables), seed)
                 answers, histories = Answers(recipe, variables), _histories(recipe, trained, seed)
-                networks = judged(histories, answers, setup.x[: len(job.train)], job, recipe.batching.class_weight)
+                x = setup.x if setup.placed is None else setup.placed
+                networks = judged(histories, answers, x, job, recipe.batching.class_weight)
                 yield Result(split, seed, length, variables, answers, networks)
 
 

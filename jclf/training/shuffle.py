@@ -35,7 +35,7 @@ def shuffled(key: PRNGKeyArray, epoch: Int[Array, ""], rows: Any, length: int = 
     side = jnp.sqrt(jnp.float32(rows)).astype(jnp.uint32) + 1
     round_keys = _round_keys(key, epoch)
 
-    def encipher(cells: UInt32[Array, " length"]) -> UInt32[Array, " length"]:
+    def encipher(cells: UInt32[Array, " n"]) -> UInt32[Array, " n"]:
         def one_round(index: int, halves: tuple[Array, Array]) -> tuple[Array, Array]:
             left, right = halves
             total = left + ((_mix(right ^ round_keys[index]) >> 16) * side >> 16)
@@ -44,13 +44,16 @@ def shuffled(key: PRNGKeyArray, epoch: Int[Array, ""], rows: Any, length: int = 
         left, right = jax.lax.fori_loop(0, ROUNDS, one_round, jnp.divmod(cells, side))
         return left * side + right
 
-    def walk(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        cells = jnp.where(carry[1], encipher(carry[0]), carry[0])
-        return cells, cells >= count
+    spare = 2 * math.isqrt(length) + 4  # The square has at most this many cells beyond the rows.
+    wanted, beyond = jnp.arange(length, dtype=jnp.uint32) % count, count + jnp.arange(spare, dtype=jnp.uint32)
+    cells, exits = jnp.split(encipher(jnp.concatenate([wanted, beyond])), [length])
 
-    positions = jnp.arange(length, dtype=jnp.uint32)
-    start = positions % count, jnp.ones(length, bool)
-    return jax.lax.while_loop(lambda carry: carry[1].any(), walk, start)[0].astype(jnp.int32)
+    def follow(cells: Array, exits: Array) -> Array:
+        return jnp.where(cells < count, cells, exits.at[cells - count].get(mode="clip"))
+
+    # Each pass doubles how far the spare cells have walked, so the passes are few, and a GPU knows how many.
+    exits = jax.lax.fori_loop(0, spare.bit_length(), lambda _, exits: follow(exits, exits), exits)
+    return follow(cells, exits).astype(jnp.int32)
 
 
 def coin_flips(key: PRNGKeyArray, chance: float, shape: tuple[int, ...]) -> Bool[Array, "*shape"]:

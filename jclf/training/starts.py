@@ -12,6 +12,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from jclf.errors import InputError
 from jclf.training import modes
+from jclf.training.devices import by_default_on, host_mesh
 from jclf.training.identity import traced_as
 from jclf.training.programs import program
 from jclf.training.recipe import Recipe
@@ -41,13 +42,14 @@ def _compiled_init(recipe: Recipe, keys: PRNGKeyArray, width: int, options: tupl
 @lru_cache(maxsize=256)
 def _direct_init(module: nn.Module, row_shape: tuple[int, ...], *key_words: int) -> PyTree:
     """For jclf's own modules. Their layers are only traced, while the weights are drawn, so nothing is compiled."""
-    key, drawn = jax.random.wrap_key_data(np.array(key_words, np.uint32)), []
+    drawn = []
 
     def initialise(x: jax.Array) -> None:
         with jax.ensure_compile_time_eval():
-            drawn.append(modes.initialise(module, key, x))
+            drawn.append(modes.initialise(module, jax.random.wrap_key_data(np.array(key_words, np.uint32)), x))
 
-    jax.eval_shape(initialise, jax.ShapeDtypeStruct((2, *row_shape), np.float32))
+    with by_default_on(host_mesh()):  # They come in small blocks, each of which would be a trip to an accelerator.
+        jax.eval_shape(initialise, jax.ShapeDtypeStruct((2, *row_shape), np.float32))
     return drawn[0]
 
 

@@ -149,3 +149,13 @@ def _blamed(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(f"{what}: {type(error).__name__}: {error}") from error
+
+
+def inner_values(recipe: Recipe, rows: int, width: int) -> int:
+    """How many numbers the module works out on its way through this many rows."""
+
+    def forward(key: jax.Array, x: jax.Array) -> jax.Array:
+        return recipe.logits(modes.initialise(recipe.module, key, recipe.inputs(x[:2])), x)
+
+    steps = jax.make_jaxpr(forward)(jax.random.key(0), jax.ShapeDtypeStruct((rows, width), np.float32)).eqns
+    return sum(value.aval.size for step in steps for value in step.outvars)
