@@ -97,8 +97,8 @@ def tabulate(folder: Path) -> None:
         f"Written by `python -m experiments.benchmarks.whole`. {'; '.join(records.machine.unique())}.\n\n"
         "Each figure is one whole process with a new output folder, and with an empty compilation cache unless marked. "
         "The contenders take turns on each data set. The suite's ratios are geometric means over its tables, of which "
-        f"the small have under {SMALL_ROWS:,} rows. jclf was developed on the suite. CatBoost has folds of its own, and "
-        f"makes no final model or report. It is stopped after {CATBOOST_SECONDS} s"
+        f"the small have under {SMALL_ROWS:,} rows. jclf was developed on the suite. CatBoost has folds of its own, "
+        f"and makes no final model or report. It is stopped after {CATBOOST_SECONDS} s"
         + (f", which understates its time on: {cut_short}. " if cut_short else ". ")
         + "Compiling is part of the other phases, and is summed over the cores."
     )

@@ -78,7 +78,7 @@ def sweep(
     l2: Annotated[float | None, option("The mlp models' penalty. Raise it if they overfit.", "X")] = None,
     no_packing: Annotated[bool, typer.Option("--no-packing", help="Train each mlp model by itself, slowly.")] = False,
     k: Annotated[Text, option("Numbers of neighbours, such as 1..30 or 1,5,9.", "LIST")] = None,
-    seeds: Annotated[int | None, option("Seeds per network. Default: 3, or 2 for larger data.", "N")] = None,
+    seeds: Annotated[int | None, option("Seeds per network. Default: 3, or fewer for larger data.", "N")] = None,
     folds: Annotated[int | None, option("Folds. Default: 5, or the test set if there is one.", "N")] = None,
     metric: Annotated[
         Text, option("error (default), balanced_error, log_loss, roc_auc, average_precision.", "NAME")

@@ -47,7 +47,9 @@ class Answered(NamedTuple):
         """The share of hits among some of the rows."""
         if not (count := len(hits := hits[among])):
             return Estimate(np.nan, np.nan, np.nan)
-        estimate = bootstrap.fixed(bootstrap.resample(hits[None], np.ones(count), self.units[among]), 0)
+        units, estimate = self.units[among], Estimate(*[float(hits.mean())] * 3)
+        if len(np.unique(units)) < count:  # For rows that are independent, Wilson's interval is all it takes.
+            estimate = bootstrap.fixed(bootstrap.resample(hits[None], np.ones(count), units), 0)
         return bootstrap.at_least_binomial(estimate, count / self.repeats)
 
     def rates(self, positive: int | None) -> dict[str, Estimate]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-RESAMPLES = 1_000
+RESAMPLES, MOST_UNITS = 1_000, 20_000
 Z95 = 1.959964
 
 
@@ -28,6 +28,13 @@ class Resamples(NamedTuple):
     left_out: Float[np.ndarray, "resamples candidates"]
     left_out_weight: Float[np.ndarray, " resamples"]
     units: int
+
+
+def renumbered(units: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
+    """From 0. Very many are dealt into packets at random, which resample with the same spread, and far sooner."""
+    units = np.unique(units, return_inverse=True)[1]
+    count = units.max() + 1
+    return units if count <= MOST_UNITS else np.random.default_rng(0).permutation(count)[units] % MOST_UNITS
 
 
 def draws(units: int, resamples: int = RESAMPLES) -> Iterator[Float[np.ndarray, "some_resamples units"]]:
@@ -58,7 +65,7 @@ def resample(
     losses: Float[np.ndarray, "candidates rows"], weights: Float[np.ndarray, " rows"], units: Int[np.ndarray, " rows"]
 ) -> Resamples:
     """Draw whole units (groups, sets of copies, or single rows) with replacement."""
-    units = np.unique(units, return_inverse=True)[1]
+    units = renumbered(units)
     totals = np.array([np.bincount(units, loss * weights) for loss in (*losses, 1)])
     count, drawn, left_out = totals.shape[1], [], []
     for times in draws(count):

@@ -61,7 +61,7 @@ def estimate_of(
     positive: int | None,
 ) -> Estimate:
     """The loss of one model on rows that did not choose it, with its interval."""
-    units = np.unique(units, return_inverse=True)[1]
+    units = bootstrap.renumbered(units)
     if metric in RANKINGS:
         count = units.max() + 1
         draws = chain([np.ones((1, count))], bootstrap.draws(count, ranking_resamples(truth, positive)))

@@ -24,6 +24,7 @@ MAX_SEARCH, MAX_SEARCH_ON_RAMPS = 4e12, 3e10
 """Rows² x features beyond which neighbours would take far longer than everything else together."""
 MAX_RAMP_CELLS = 20_000_000
 MANY_ROWS = 100_000
+"""Beyond these, seeds hardly differ, and every run is long."""
 MANY_IMAGES = 1_000
 
 
@@ -32,7 +33,8 @@ def is_small(shape: Shape) -> bool:
 
 
 def default_seeds(data: Dataset) -> int:
-    return 3 if is_small(Shape.of(data)) else 2
+    shape = Shape.of(data)
+    return 3 if is_small(shape) else 2 if shape.rows <= MANY_ROWS else 1
 
 
 def default_kinds(data: Dataset) -> tuple[str, ...]:
@@ -138,7 +140,7 @@ def _suits_ramps(data: Dataset) -> bool:
 def _annealed(data: Dataset, class_weight: Any) -> list[BuiltIn]:
     """Committees at three training lengths, and one of their members alone, to show what the committee adds."""
     shape = Shape.of(data)
-    many = shape.rows > MANY_ROWS  # Then seeds hardly differ, and every run is long.
+    many = shape.rows > MANY_ROWS
     base = AnnealedMLP(class_weight=class_weight, batch_size=512 if many else 128, scale="robust")
     if not has_measurements(data.schema):
         members = [base.with_settings(hidden=256, activation="relu", dropout=0.1, learning_rate=0.1, scale="auto")]

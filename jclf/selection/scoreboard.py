@@ -67,7 +67,7 @@ class Scoreboard:
     @cached_property
     def units(self) -> Int[np.ndarray, " rows"]:
         """Equal for the scored rows that depend on each other."""
-        return np.unique(self.scored.units.codes[self.rows], return_inverse=True)[1]
+        return bootstrap.renumbered(self.scored.units.codes[self.rows])
 
     @cached_property
     def folds(self) -> Folds:

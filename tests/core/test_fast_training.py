@@ -16,7 +16,7 @@ from scipy.special import erf
 import jclf
 from experiments.common import PAPER
 from jclf.core import Batch, Layers, losses, train
-from jclf.fast import packing, shortlist, steering
+from jclf.fast import packing, shortlist, span, steering
 from jclf.fast.steering import with_fast_convolutions
 from jclf.training import devices, loop
 from jclf.training.examples import Shape
@@ -263,3 +263,18 @@ def test_convolutions_in_another_layout_have_the_same_gradients(layer, shape):
     jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), jax.jit(fast)(variables, x), gradient(variables, x))
     steps = jax.make_jaxpr(fast)(variables, x).eqns
     assert len({step.params["dimension_numbers"] for step in steps if "dimension_numbers" in step.params}) == 1
+
+
+@pytest.mark.parametrize("solver", ["lbfgs", "sgd"])
+def test_training_in_the_span_of_the_rows_gives_the_plain_networks(solver, monkeypatch):
+    x, used = np.random.default_rng(0).normal(size=(45, 200)), []
+    data, in_span = jclf.Dataset(x, x[:, :3].argmax(axis=1)), span.packed_in_span
+    monkeypatch.setattr(span, "packed_in_span", lambda *arguments: used.append(1) or in_span(*arguments))
+    networks = jclf.grid(jclf.MLP, hidden=[2, 5], activation="arctan", solver=solver, epochs=8, l2=3.0)
+    networks = [network.with_settings(batch_size=8) for network in networks] if solver == "sgd" else networks
+    cv = [(np.arange(30), np.arange(30, 45))]
+    fast = jclf.sweep(data, networks, cv=cv)
+    plain = jclf.sweep(data, plain_network := networks[1].with_settings(packing=False), cv=cv)
+    assert len(used) == 1
+    found, expected = fast.predictions(networks[1]), plain.predictions(plain_network)
+    np.testing.assert_allclose(found.p_true, expected.p_true, atol=1e-4)

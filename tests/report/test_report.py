@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from sklearn import metrics
+from sklearn.calibration import calibration_curve
 
 import jclf
 from jclf import report
@@ -114,3 +116,16 @@ def test_names_of_classes_do_not_overlap_and_legends_cover_nothing():
     ):
         assert "chance" in shown(ax)
         assert not ax.get_legend().get_window_extent().overlaps(ax.bbox)
+
+
+def test_the_curves_and_their_areas_are_scikit_learns(iris):
+    results = jclf.sweep(jclf.Dataset(iris.x[:, :2], iris.y == 1), jclf.KNN(7))
+    rows = results.predictions()
+    truth, scores = rows.true, rows.p_True
+    roc, precision = report.plot_roc(results, ax=new_axes()), report.plot_precision_recall(results, ax=new_axes())
+    np.testing.assert_allclose(roc.lines[0].get_data(), metrics.roc_curve(truth, scores, drop_intermediate=False)[:2])
+    theirs = np.array(metrics.precision_recall_curve(truth, scores)[1::-1])
+    np.testing.assert_allclose(precision.lines[0].get_data(), theirs[:, ::-1])
+    assert f"area {metrics.roc_auc_score(truth, scores):.3f}" in shown(roc)
+    theirs = calibration_curve(truth, scores, n_bins=5, strategy="quantile")[::-1]
+    np.testing.assert_allclose(report.plot_calibration(results, ax=new_axes()).lines[0].get_data(), theirs, atol=1e-6)

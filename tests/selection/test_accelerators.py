@@ -1,6 +1,8 @@
 """The accelerator's code path, taken on a CPU."""
 
+import os
 import threading
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -8,11 +10,13 @@ import pandas as pd
 import pytest
 
 import jclf
+from experiments import h100
+from jclf.cli import process
 from jclf.core.layers import Layers
-from jclf.engine import schedule
+from jclf.engine import hosts, schedule
 from jclf.engine.schedule import Room, pending_jobs
 from jclf.selection.sweep import make_plan
-from jclf.training import loop
+from jclf.training import devices, loop
 from jclf.training.examples import Shape
 
 PACKED = jclf.grid(jclf.MLP, hidden=[2, 5], solver="adam", batch_size=16, epochs=6, learning_rate=0.03)
@@ -95,3 +99,48 @@ def test_a_grid_of_many_bundles_goes_through_its_splits_in_waves(iris):
     for network in networks:
         places = np.flatnonzero([job.bundle == [network] for job in jobs])
         assert len({job.bundle[0] for job in jobs[places[0] : places[-1]]}) <= schedule.BUNDLES_IN_A_WAVE + 1
+
+
+@pytest.mark.parametrize(
+    ("message", "is_memory"),
+    [
+        ("INTERNAL: Failed to launch: Out of memory", True),
+        ("NOT_FOUND: All configs failed during profiling", True),
+        ("INTERNAL: Failed to load in-memory CUBIN", False),
+        ("the column 'out of memory' is blank", False),
+    ],
+)
+def test_running_out_of_memory_is_known_under_its_other_names(message, is_memory):
+    assert devices.is_out_of_memory(jax.errors.JaxRuntimeError(message)) == is_memory
+
+
+def test_convolutions_never_share_a_vmap(accelerator):
+    plan = make_plan(jclf.load("digits"), [jclf.ConvNet()], 2, 3, "error")
+    assert [(len(job.splits), len(job.seeds)) for job in pending_jobs(plan, {}, Room(1, 1, 10**11))] == [(1, 1)] * 6
+
+
+def test_a_minibatch_program_has_only_its_outer_loop_of_unknown_length(iris, accelerator):
+    _, arguments = h100.first_job(iris, PACKED, seeds=2)
+    assert h100.unknown_loops(loop.advance.jitted(*arguments).lower(*arguments).compile().as_text()) == 1
+    traced = replace(arguments[0], steps=None), *arguments[1:]
+    assert h100.unknown_loops(loop.advance.jitted(*traced).lower(*traced).compile().as_text()) == 2
+
+
+def test_slurm_needs_srun_and_a_task_with_one_card_takes_that_one(monkeypatch):
+    asked = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **options: asked.append(options["local_device_ids"]))
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(os, "environ", {"SLURM_JOB_ID": "7", "JAX_COMPILATION_CACHE_DIR": ""})
+    with pytest.raises(jclf.InputError, match="only under srun"):
+        process.start_jax("slurm")
+    for visible in ("3", "0,1"):
+        os.environ.update(dict.fromkeys(process.SLURM, "1"), CUDA_VISIBLE_DEVICES=visible)
+        process.start_jax("slurm")
+    assert asked == [[0], None]
+
+
+def test_hosts_with_unequal_devices_are_refused(monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    monkeypatch.setattr(jax, "local_devices", lambda host: [None] * (1 + host))
+    with pytest.raises(jclf.InputError, match="from 1 to 2 devices"):
+        hosts.pooled([])
