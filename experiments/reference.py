@@ -28,7 +28,7 @@ WORKINGS = {
     "Dataset": "from_table whole_groups real units overlap guesses_off as_rows as_seen_by with_test_rows as_queries "
     "counted_rows recognised_group timelines declares_order column_guesses groups_column files pretrained left_out",
     "Results": "board with_shuffled positive",
-    "Headline": "beside_the_blend two_questions title method",
+    "Headline": "noun beside_the_blend two_questions title method",
     "Model": "answers encoded uses_pretrained parts_with_code to_bytes",
     "History": "for_record",
     "Folds": "pairs",

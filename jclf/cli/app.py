@@ -193,7 +193,7 @@ def predict(
     Example:
       jclf predict penguins new_birds.csv > labelled.csv
     """
-    with clean_exits():
+    with clean_exits(resumes=False):
         start_jax(None)
         use_weights_in(weights)
         from jclf.cli.predict import run_prediction
@@ -223,7 +223,7 @@ def evaluate(
     Example:
       jclf evaluate penguins this_year.csv --by island
     """
-    with clean_exits():
+    with clean_exits(resumes=False):
         start_jax(None)
         use_weights_in(weights)
         from jclf.cli.handover import run_evaluation
@@ -242,7 +242,7 @@ def export(folder: Saved, file: Annotated[Path, typer.Argument(help="The file to
     Example:
       jclf export penguins penguins.onnx
     """
-    with clean_exits():
+    with clean_exits(resumes=False):
         start_jax(None)
         from jclf.cli.handover import run_export
 

@@ -65,7 +65,7 @@ def _on_the_labels(model: Model, truth: np.ndarray, predicted: np.ndarray) -> It
     if model.positive is not None and len(own := predicted[truth == model.positive]):
         caught, label = np.count_nonzero(own == model.positive), model.classes[model.positive].item()
         yield f"It caught {caught:,} of the {len(own):,} that are {label!r}. For more, use jclf evaluate."
-    yield from notes_on_labels(truth)
+    yield from notes_on_labels(truth, model.classes)
 
 
 def _write_maps(model: Model, images: Queries, folder: Path) -> list[str]:

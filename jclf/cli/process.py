@@ -36,7 +36,7 @@ def emit(content: bytes) -> None:
 
 
 @contextmanager
-def clean_exits() -> Iterator[None]:
+def clean_exits(resumes: bool = True) -> Iterator[None]:
     """Exit 2 for bad input, 1 for trouble with the machine and 130 for Ctrl-C, with no traceback."""
     try:
         yield
@@ -46,13 +46,13 @@ def clean_exits() -> Iterator[None]:
     except BrokenPipeError:
         raise  # the reader, such as `head`, has had enough; the CLI library ends quietly
     except OSError as error:
-        note(f"Error: {error}. Finished runs are kept: once that is fixed, the same command resumes.")
+        note(f"Error: {error}." + " Finished runs are kept: once that is fixed, the same command resumes." * resumes)
         sys.exit(1)
     except LostHostError as error:
         note(f"Error: {error}")
         os._exit(1)  # a normal exit would wait for the missing host
     except KeyboardInterrupt:
-        note("Interrupted. Finished runs are kept, and the same command resumes.")
+        note("Interrupted." + " Finished runs are kept, and the same command resumes." * resumes)
         sys.exit(130)
 
 

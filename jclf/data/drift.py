@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, Num
+from jaxtyping import Bool, Float, Int, Num
 
-from jclf.data.arrays import spelt_out
 from jclf.data.schema import UNSEEN, Column, Schema
 from jclf.data.wording import Note
 
@@ -32,6 +31,8 @@ class Census(NamedTuple):
     highs: Float[np.ndarray, "ranges measures"]
     counts: Int[np.ndarray, "ranges+1 measures"]
     rows: Int[np.ndarray, ""]
+    redundancy: Float[np.ndarray, " measures"]
+    """How many rows tell as much as one independent row would. Over 1 where the rows of a subject are alike."""
 
 
 def sample_of(rows: np.ndarray, width: int) -> np.ndarray:
@@ -40,7 +41,8 @@ def sample_of(rows: np.ndarray, width: int) -> np.ndarray:
     return rows if len(rows) <= most else rows[np.random.default_rng(0).choice(len(rows), most, replace=False)]
 
 
-def census_of(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Census:
+def census_of(schema: Schema, x: Num[np.ndarray, "rows columns"], units: Int[np.ndarray, " rows"] | None) -> Census:
+    """`units` are equal for the rows that depend on each other."""
     columns, values = _measures(schema, x)
     rising, last = np.sort(values, axis=0), np.maximum(0, np.count_nonzero(~np.isnan(values), axis=0) - 1)
     places = (TAILS[:, None] * last).astype(int)
@@ -54,23 +56,40 @@ def census_of(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Census:
             commonest = np.argsort(-sizes, kind="stable")[: RANGES - 1]
             lows[:, index] = highs[:, index] = [UNSEEN, *commonest]
             singletons[index] = np.count_nonzero(sizes == 1)
-    counts = _count(lows, highs, values)
+    counts = np.array([yes.sum(axis=0) for yes in _answers(lows, highs, values)])
     # Left out in turn, these are the training rows whose category would be new (Good and Turing's estimate).
     counts[0, list(singletons)] = list(singletons.values())
-    return Census(lows, highs, counts, np.array(len(values)))
+    return Census(lows, highs, counts, np.array(len(values)), _redundancy(_answers(lows, highs, values), units))
+
+
+def _redundancy(
+    answers: Iterator[np.ndarray], units: Int[np.ndarray, " rows"] | None
+) -> Float[np.ndarray, " measures"]:
+    """The largest design effect of any question: how much more its count varies than with independent rows."""
+    if units is None or len(np.unique(units)) == len(units):
+        return np.ones(next(answers).shape[1])
+    effects = []
+    for yes in answers:
+        surprise = pd.DataFrame(yes - yes.mean(axis=0))
+        effects.append(((surprise.groupby(units).sum() ** 2).sum() / (surprise**2).sum()).fillna(1))
+    return np.maximum(1, np.max(effects, axis=0))
 
 
 def find_drift(schema: Schema, census: Census, x: Num[np.ndarray, "rows columns"]) -> pd.DataFrame:
     """A row for each column that has drifted, with the question on which it moved most."""
     columns, values = _measures(schema, sample_of(x, schema.width))
-    counts = _count(census.lows, census.highs, values)
+    counts = np.array([yes.sum(axis=0) for yes in _answers(census.lows, census.highs, values)])
     before, now = census.counts / census.rows, counts / len(values)
     change = 2 * np.abs(np.arcsin(np.sqrt(now)) - np.arcsin(np.sqrt(before)))
     p = np.ones(counts.shape)
     # The change has a variance of about 1 / rows + 1 / new rows, so most questions need no exact test.
     if (suspect := change > max(SMALLEST_CHANGE, 2.5 * np.sqrt(1 / census.rows + 1 / len(values)))).any():
-        p[suspect] = _fisher(census.counts[suspect], int(census.rows), counts[suspect], len(values))
+        table = census.counts, census.rows, counts, len(values)
+        p[suspect] = _fisher(
+            *(np.broadcast_to(np.round(n / census.redundancy), p.shape)[suspect].astype(int) for n in table)
+        )
     moved = np.where(p < FALSE_ALARMS / p.size, np.abs(now - before), 0)
+    moved[-1] *= 2  # More blanks leave fewer rows in every range, and it is the blanks that should be named.
 
     found = {}
     for index in sorted(np.flatnonzero(moved.any(axis=0)), key=lambda index: -moved[:, index].max()):
@@ -91,7 +110,7 @@ def drift_notes(drift: pd.DataFrame, most: int = 12) -> Iterator[Note]:
 
 
 def _measures(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> tuple[list[Column], Measures]:
-    """One for each source column. They are float32, so that a number is the same whichever way it was stored."""
+    """One for each source column."""
     if schema.image_shape:
         columns, values = [Column("brightness"), Column("contrast")], np.column_stack([x.mean(axis=1), x.std(axis=1)])
     else:
@@ -100,31 +119,31 @@ def _measures(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> tuple[list[
         for index, column in enumerate(columns):
             if column.word is not None:
                 values[:, index] = x[:, schema.places[column.name]].sum(axis=1)
-    with np.errstate(over="ignore"):
-        return columns, values.astype(np.float32)
+    return columns, values.astype(np.float64)
 
 
-def _count(lows: np.ndarray, highs: np.ndarray, values: Measures) -> Int[np.ndarray, "ranges+1 measures"]:
-    inside = [np.sum((low <= values) & (values <= high), axis=0) for low, high in zip(lows, highs, strict=True)]
-    return np.array([*inside, np.isnan(values).sum(axis=0)])
+def _answers(lows: np.ndarray, highs: np.ndarray, values: Measures) -> Iterator[Bool[np.ndarray, "rows measures"]]:
+    """The ranges allow for rounding to float32, unless that is a good part of a column's span."""
+    span = np.abs(highs[0] - lows[-len(TAILS)])
+    for low, high in zip(lows, highs, strict=True):
+        below, above = (np.minimum(2e-7 * np.abs(end), np.where(span > 0, span / 1e3, 1e-6)) for end in (low, high))
+        yield (low - below <= values) & (values <= high + above)
+    yield np.isnan(values)
 
 
-def _fisher(before: np.ndarray, rows: int, now: np.ndarray, new_rows: int) -> np.ndarray:
+def _fisher(before: np.ndarray, rows: np.ndarray, now: np.ndarray, new_rows: np.ndarray) -> np.ndarray:
     """Fisher's exact test, as twice the smaller tail."""
     from scipy.stats import hypergeom
 
     shuffled = hypergeom(rows + new_rows, before + now, new_rows)
-    return 2 * np.minimum(shuffled.cdf(now), shuffled.sf(now - 1))
+    return np.fmin(1, 2 * np.minimum(shuffled.cdf(now), shuffled.sf(now - 1)))
 
 
 def _in_words(column: Column, low: float, high: float) -> str:
     if column.levels is not None:
         return "a new category" if low == UNSEEN else repr(column.levels[int(low)])
 
-    def text(value: float) -> str:
-        shown = spelt_out(column, np.array([value], float))[0]
-        return f"{shown:.6g}" if column.reading.kind == "number" else str(shown.round("min"))
-
+    text = column.text_of
     if low == -np.inf or high == np.inf:
         amount = f"at most {text(high)}" if low == -np.inf else f"at least {text(low)}"
     else:

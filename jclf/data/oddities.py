@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 
 import numpy as np
@@ -87,16 +87,16 @@ def notes_on_new_rows(schema: Schema, x: Num[np.ndarray, "rows columns"], row_na
         )
     (lows, highs), far = schema.ranges, _far_out(schema, x)
     for index in np.flatnonzero(far.any(axis=0))[:_MOST_NOTES]:
-        own = far[:, index]
+        own, text = far[:, index], schema.columns[index].text_of
         yield Note(
             "far",
             f"{schema.columns[index].name!r} has {counted(own.sum(), 'value')} far outside its training range of "
-            f"{lows[index]:.6g} to {highs[index]:.6g}, such as {x[own.argmax(), index]:.6g} "
+            f"{text(lows[index])} to {text(highs[index])}, such as {text(x[own.argmax(), index])} "
             f"({some_rows(row_names[own])}). Check its units.",
         )
 
 
-def doubts_by_row(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> np.ndarray:
+def doubts_by_row(schema: Schema, x: Num[np.ndarray, "rows columns"], texts: Mapping[str, np.ndarray]) -> np.ndarray:
     """For each row, such as "blank: age, fare; unseen: port". It is empty if nothing is amiss."""
     doubts = np.full(len(x), "", object)
     if not schema.columns:
@@ -104,9 +104,9 @@ def doubts_by_row(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> np.ndar
     names = np.array([column.name for column in schema.columns], object)
     is_category = np.array([column.levels is not None for column in schema.columns])
     kinds = {"blank": np.isnan(x), "unseen": (x == UNSEEN) & is_category, "far out": _far_out(schema, x)}
-    for places in schema.places.values():
-        if schema.columns[places[0]].word is not None:  # Its text is blank, or has no known word.
-            kinds["unseen"][:, places[0]] = ~x[:, places].any(axis=1)
+    for name in texts.keys() & schema.places.keys():  # A text is unseen if it has no known word.
+        places, is_blank = schema.places[name], texts[name] == ""
+        kinds["blank"][:, places[0]], kinds["unseen"][:, places[0]] = is_blank, ~(is_blank | x[:, places].any(axis=1))
     for row in np.flatnonzero(np.any([cells.any(axis=1) for cells in kinds.values()], axis=0)):
         doubts[row] = "; ".join(
             f"{kind}: {', '.join(names[own[row]])}" for kind, own in kinds.items() if own[row].any()

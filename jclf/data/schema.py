@@ -45,6 +45,14 @@ class Column:
     def is_number(self) -> bool:
         return self.levels is None and self.word is None
 
+    def text_of(self, number: float) -> str:
+        """As a user would write it: a date, hours and minutes, or the number."""
+        if self.reading.kind == "date":
+            return str(np.datetime64(round(number * 1440), "m")).replace("T", " ").removesuffix(" 00:00")
+        if self.reading.kind != "number":
+            return "{}:{:02}".format(*divmod(round(number * 60), 60))
+        return f"{number:.{12 if abs(number) >= 1e6 else 6}g}"
+
 
 @dataclass(frozen=True)
 class Schema:

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from jclf.data.dataset import Dataset
 from jclf.data.oddities import MOST_UNNAMED_COLUMNS
 from jclf.data.tables.labels import match_labels
+from jclf.errors import InputError
 from jclf.estimators.base import ProbabilityAdapter, dense
 from jclf.selection.sweep import sweep
 from jclf.training.examples import Labels, Probabilities
@@ -37,13 +38,14 @@ class SweepClassifier(ProbabilityAdapter):
         positive: Any = None,
         recall: float | None = None,
         coverage: float | None = None,
+        race: bool | None = None,
         save: Any = None,
         keep: Any = (),
         independent_rows: bool = False,
     ) -> None:
         self.candidates, self.seeds, self.cv, self.metric = candidates, seeds, cv, metric
         self.positive, self.recall, self.coverage, self.save = positive, recall, coverage, save
-        self.keep, self.independent_rows = keep, independent_rows
+        self.race, self.keep, self.independent_rows = race, keep, independent_rows
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """`groups` has the subject of each row, which no split then separates."""
@@ -51,8 +53,12 @@ class SweepClassifier(ProbabilityAdapter):
         check_consistent_length(table, y)
         check_classification_targets(y)
         self.classes_ = np.unique(y)
+        if len(self.classes_) < 2:
+            raise InputError("y has only one class, and a sweep needs at least two.")
         data = Dataset(table, y, groups=groups, keep=self.keep, independent_rows=self.independent_rows, name="X")
-        aim = {name: getattr(self, name) for name in ("seeds", "cv", "metric", "positive", "recall", "coverage")}
+        aim = {
+            name: getattr(self, name) for name in ("seeds", "cv", "metric", "positive", "recall", "coverage", "race")
+        }
         self.results_ = sweep(data, self.candidates, **aim, progress=False).about(self.save)
         self.model_ = self.results_.refit()
         return self

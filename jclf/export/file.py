@@ -124,7 +124,10 @@ def _in_blocks(graph: Graph, predict: Callable[[Array], dict[str, Array]], x: st
     ]
 
     rows = graph.op("Shape", x, end=1)
-    padding = graph.op("Concat", [0, 0], graph.op("Mod", graph.op("Neg", rows), [size]), [0], axis=0)
+    spare = graph.op(
+        "Max", graph.op("Mod", graph.op("Neg", rows), [size]), graph.op("Sub", [size], rows)
+    )  # at least a block
+    padding = graph.op("Concat", [0, 0], spare, [0], axis=0)
     blocks = graph.op("Reshape", graph.op("Pad", x, padding), [-1, size, width])
     loop = body.finished("block", [declared(block, np.float64, [size, width])], kinds)
     stacked = graph.ops("Scan", [blocks], [graph.new_name() for _ in names], body=loop, num_scan_inputs=1)

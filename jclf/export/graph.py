@@ -44,7 +44,8 @@ class Graph:
         return self.op("Cast", value, to=onnx_type(dtype))
 
     def finished(self, name: str, inputs: list[Any], outputs: list[Any]) -> Any:
-        return helper.make_graph(self.nodes, name, inputs, outputs, self.constants)
+        used = {value for node in self.nodes for value in node.input}
+        return helper.make_graph(self.nodes, name, inputs, outputs, [own for own in self.constants if own.name in used])
 
 
 def onnx_type(dtype: DTypeLike) -> int:

@@ -14,10 +14,10 @@ from jclf.data.display import Display, Shown
 from jclf.data.drift import drift_notes
 from jclf.data.names import match_name
 from jclf.data.queries import Queries
-from jclf.data.schema import Schema
+from jclf.data.schema import UNSEEN, Schema
 from jclf.data.tables.ids import id_codes
 from jclf.data.tables.labels import BLANK_LABEL, UNKNOWN_LABEL, match_labels
-from jclf.data.wording import Note, counted
+from jclf.data.wording import Note, counted, listing
 from jclf.errors import InputError
 from jclf.readers.new_rows import read_queries
 from jclf.scores import bootstrap
@@ -131,7 +131,7 @@ class Evaluation(Shown):
         return without_nan(found | {"notes": list(self.notes)})
 
     def _display(self) -> Display:
-        parts: Display = ["No row has a label, so only drift was checked."]
+        parts: Display = ["No row has a label that the model knows, so only drift was checked."]
         if self.scores:
             about = "" if self.positive is None else f" The positive class is {self.positive!r}."
             parts = [f"Scored on {counted(self.rows, 'labelled row')}.{about}", self.table()]
@@ -149,6 +149,10 @@ def read_for_evaluation(
     schema: Schema, source: Any, by: str | None, groups: str | None, subjects: str | None, reading: Mapping[str, Any]
 ) -> tuple[Queries, Int[np.ndarray, " rows"], pd.Series | None]:
     """The rows, their units, and their values of the column `by`. Only `subjects` may be absent from the source."""
+    if not all(isinstance(name, str | None) for name in (by, groups)):
+        raise InputError(
+            "by and groups are each the name of one column. The labels too go in the rows, under the target's name."
+        )
     queries = read_queries(schema, source, ids=[name for name in (by, groups or subjects) if name], **reading)
     columns = {} if queries.ids is None else {name: own.to_numpy() for name, own in queries.ids.items()}
     columns |= dict(queries.left_out) | (
@@ -165,15 +169,12 @@ def read_for_evaluation(
             raise InputError(f"These rows have no column {name!r}.")
     named = groups or subjects
     units = queries.groups if named is None or column(named) is None else column(named)
-    values = None
-    if by:  # A feature is taken as the model read it, with its own spellings and units.
-        feature = match_name(by, list(schema.places))
-        values = as_frame(schema, queries.x, [feature])[feature] if feature in _numbers(schema) else column(by)
+    values = column(by) if by else None
+    if by and (feature := match_name(by, list(schema.places))) and feature not in queries.texts:
+        read = as_frame(schema, queries.x, [feature])[feature]  # with the model's own spellings and units
+        is_new = queries.x[:, schema.places[feature][0]] == UNSEEN
+        values = read.astype(object).mask(is_new, "(new)") if read.dtype == "category" else read
     return queries, np.arange(len(queries)) if units is None else id_codes(pd.Categorical(units)), values
-
-
-def _numbers(schema: Schema) -> list[str]:
-    return [schema.columns[place].name for place in schema.numeric]
 
 
 def evaluation_of(
@@ -187,7 +188,10 @@ def evaluation_of(
 ) -> Evaluation:
     """`answers` are the fields of `Answered` after the truth."""
     truth = np.full(len(queries), BLANK_LABEL) if queries.labels is None else match_labels(classes, queries.labels)
-    notes, label = (*queries.notes, *notes_on_labels(truth)), None if positive is None else classes[positive].item()
+    notes, label = (
+        (*queries.notes, *notes_on_labels(truth, classes)),
+        None if positive is None else classes[positive].item(),
+    )
     if not (truth >= 0).any():
         return Evaluation(0, {}, expected, label, None, None, drift, notes)
 
@@ -206,9 +210,11 @@ def evaluation_of(
     return Evaluation(len(rows), answered.scores(positive), expected, label, confusion, table, drift, notes)
 
 
-def notes_on_labels(truth: Labels) -> Iterator[Note]:
+def notes_on_labels(truth: Labels, classes: np.ndarray) -> Iterator[Note]:
     if unknown := np.count_nonzero(truth == UNKNOWN_LABEL):
-        effect = "They count as wrong" if (truth >= 0).any() else "Nothing was scored"
+        effect = (
+            "They count as wrong" if (truth >= 0).any() else f"Nothing was scored: it knows {listing(classes.tolist())}"
+        )
         yield Note("labels", f"Found {counted(unknown, 'row')} with a label that the model has never seen. {effect}.")
 
 
@@ -220,7 +226,7 @@ def scores_by(answered: Answered, values: pd.Series, positive: int | None) -> pd
             numbers = pd.to_numeric(values)
             values = numbers if numbers.nunique() == values.nunique() > MOST_BY_VALUES else values
     if values.dtype.kind in "iufMm" and values.nunique() > MOST_BY_VALUES:
-        quarters = values.groupby(pd.qcut(values, 4, duplicates="drop"), observed=True)
+        quarters = values.groupby(pd.qcut(values.rank(), 4, duplicates="drop"), observed=True)
         groups = {f"{_short(own.min())} to {_short(own.max())}": own.index for _, own in quarters}
     else:
         groups = {_short(value): own.index for value, own in values.groupby(values, observed=True)}
@@ -236,7 +242,7 @@ def scores_by(answered: Answered, values: pd.Series, positive: int | None) -> pd
 
 
 def _short(value: Any) -> str:
-    return f"{value:.10g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
+    return f"{value:.10g}" if isinstance(value, float) else str(value).removeprefix("0 days ").removesuffix(" 00:00:00")
 
 
 def without_nan(value: Any) -> Any:

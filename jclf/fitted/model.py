@@ -134,7 +134,7 @@ class Model(Shown):
     def doubts(self, source: Any) -> pd.Series:
         """For each row, its columns that are blank, unseen or far out, such as "blank: age; unseen: port"."""
         queries = self._read(source, warn=False)
-        return pd.Series(doubts_by_row(self.schema, queries.x), queries.row_names, name="doubts")
+        return pd.Series(doubts_by_row(self.schema, queries.x, queries.texts), queries.row_names, name="doubts")
 
     def explain(self, source: Any, of: Any = None, background: Any = None, orders: int = 1) -> pd.DataFrame:
         """Shapley values: a column for each source column or pixel, and `baseline`. A row sums to its probability.
@@ -356,13 +356,19 @@ def fit(data: Dataset, candidate: Any, *, seed: int = 0) -> Model:
         raise InputError("A blend's weights are chosen on held-out rows. Sweep it and refit, or give it weights.")
     data = data if candidate.form.features == "pixels" else with_pretrained(data.subset(slice(None)), progress=True)
     model = fit_rows(data, np.arange(len(data)), candidate.identified(Shape.of(data)), seed)
-    return described(model, data, data.counted_rows)
+    return described(model, data, data.counted_rows, data.whole_groups)
 
 
-def described(model: Model, data: Dataset, rows: Int[np.ndarray, " rows"]) -> Model:
+def described(
+    model: Model, data: Dataset, rows: Int[np.ndarray, " some"], units: Int[np.ndarray, " rows"] | None
+) -> Model:
     """With what `explain` and `evaluate` need to know of its training rows."""
-    x = data.x[sample_of(rows, data.schema.width)]
-    summaries: dict[str, Any] = {"background": background_of(data.schema, x), "census": census_of(data.schema, x)}
+    sample = sample_of(rows, data.schema.width)
+    x, units = data.x[sample], None if units is None else units[sample]
+    summaries: dict[str, Any] = {
+        "background": background_of(data.schema, x),
+        "census": census_of(data.schema, x, units),
+    }
     return replace(model, positive=default_positive(data, rows), subjects=data.groups_column, **summaries)
 
 

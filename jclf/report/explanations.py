@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from jclf.errors import InputError
 from jclf.report.axes import axes_or_new, legend_above, literal
 from jclf.report.pictures import with_map
 
@@ -39,8 +40,12 @@ def plot_effects(table: pd.DataFrame, ax: Axes | None = None, top: float | None 
     return legend_above(ax) if table.shape[1] > 1 else ax
 
 
-def plot_explanation(shares: pd.Series, ax: Axes | None = None, image: Any = None) -> Axes:
+def plot_explanation(shares: pd.Series | pd.DataFrame, ax: Axes | None = None, image: Any = None) -> Axes:
     """Draw one row of `Model.explain(rows)`: as bars or, given its `image`, as a map. Red is for, and blue against."""
+    if isinstance(shares, pd.DataFrame):
+        if len(shares) != 1:
+            raise InputError(f"plot_explanation takes one row, such as shares.iloc[0], and not {len(shares):,}.")
+        shares = shares.iloc[0]
     ax, baseline, shares = axes_or_new(ax), shares["baseline"], shares.drop("baseline")
     if image is not None:
         ax.imshow(with_map(np.asarray(image), shares.to_numpy().reshape(np.shape(image)[:2])))

@@ -254,7 +254,7 @@ def _outcome(results: Results) -> Iterator[str]:
     if results.coverage is not None:
         yield (
             f"Conformal sets (Sadinle et al., 2019) were calibrated on held-out predictions for a coverage of "
-            f"{results.coverage:g}, and {expected['one_class'].value:.0%} of them had one class."
+            f"{results.coverage:g}, and {expected['one_class'].value:.1%} of them had one class."
         )
     yield f"The final model was trained on all the rows{' but the test set' * best.on_test}."
     yield f"Software: {environment()[1]}."

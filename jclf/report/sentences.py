@@ -36,7 +36,7 @@ def opening(results: Results) -> str:
 def about_the_model(results: Results, names: Mapping[str, str]) -> list[str]:
     """What it is, and what the simplest model that comes close would cost. `names` stand in for labels."""
     shape, best, candidate = Shape.of(results.data), results.best, results.candidate()
-    sentences = [f"The {'model' if best.in_place_of else 'winner'} is {candidate.in_words(shape)}."]
+    sentences = [f"The {best.noun} is {candidate.in_words(shape)}."]
     if best.in_place_of:
         row = results.compare().reindex([best.model]).iloc[0]
         how = "It ties with" if row.tied == 1 else "It is measurably worse than"
@@ -57,10 +57,13 @@ def about_the_sets(results: Results) -> str:
     if results.coverage is None:
         return ""
     held, one, right = (results.expected[name].value for name in ("coverage", "one_class", "one_class_right"))
+    rows = "test" if results.best.on_test else "held-out"
     text = (
         f"For each case the model also lists the classes that it cannot rule out, so as to include the true one at "
-        f"least {100 * results.coverage:g}% of the time. On held-out rows the list included it {held:.1%} of the time. "
+        f"least {100 * results.coverage:g}% of the time. On {rows} rows the list included it {held:.1%} of the time. "
     )
+    if results.expected["coverage"].high < results.coverage:
+        text += "That falls short, so those rows are unlike the ones that it learned from. "
     if not one:
         return f"{text}It never had just one class."
     text += f"It had just one class for {one:.1%} of the rows, and that class was right for {right:.1%} of those."

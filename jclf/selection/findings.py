@@ -38,7 +38,7 @@ def result_findings(best: Headline, board: Scoreboard, runs: pd.DataFrame) -> It
         rival = {"error": "the commonest class", "balanced_error": "one class"}.get(best.metric, "the class shares")
         yield Finding(
             "chance",
-            f"The winner is not shown to beat always guessing {rival}: its {NAMES[best.metric]} is "
+            f"The {best.noun} is not shown to beat always guessing {rival}: its {NAMES[best.metric]} is "
             f"{score.value:.3f} ({score.low:.3f} to {score.high:.3f}), "
             f"and guessing gets {shown(best.metric, guess):.3f}.{_what_may_hide_signal(board.plan.data)}",
         )
@@ -52,7 +52,7 @@ def result_findings(best: Headline, board: Scoreboard, runs: pd.DataFrame) -> It
     if low - train_error > 0.1 and not winner.memorises:
         yield Finding(
             "overfit",
-            f"The winner's error is {train_error:.3f} on the rows it was trained on but {error:.3f} on "
+            f"The {best.noun}'s error is {train_error:.3f} on the rows it was trained on but {error:.3f} on "
             "others. More rows, a smaller model or a larger penalty may help.",
         )
     if len(failed := runs[runs.status.isin(FAILED)]):
@@ -148,7 +148,8 @@ def _imbalance(best: Headline, board: Scoreboard, doubts: str) -> Iterator[Findi
     truth, predicted = (np.concatenate([getattr(run, name) for run in runs]) for name in ("truth", "predicted"))
     sizes = np.bincount(truth)
     recall = np.bincount(truth, truth == predicted) / np.maximum(sizes, 1)
-    missed = np.flatnonzero((sizes > 0) & (sizes < sizes.max() / 4) & (recall < 0.5))
+    was_trained_on = np.isin(np.arange(len(sizes)), board.plan.data.y)
+    missed = np.flatnonzero(was_trained_on & (sizes > 0) & (sizes < sizes.max() / 4) & (recall < 0.5))
     # A few rows in many classes are the business of `rare_class`.
     if sizes[missed].sum() >= 0.01 * len(truth) or (len(missed) and len(sizes) == 2):
         worst, labels = missed[sizes[missed].argmax()], board.scored.classes.tolist()
@@ -160,6 +161,6 @@ def _imbalance(best: Headline, board: Scoreboard, doubts: str) -> Iterator[Findi
         )
         yield Finding(
             "imbalance",
-            f"The winner finds only {recall[worst]:.0%} of the rare class {labels[worst]!r}, which is "
+            f"The {best.noun} finds only {recall[worst]:.0%} of the rare class {labels[worst]!r}, which is "
             f"{sizes[worst] / len(truth):.1%} of the rows{others}.{advice}{doubts}",
         )

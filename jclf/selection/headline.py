@@ -55,6 +55,10 @@ class Headline:
     """The winner, if this model was picked in its place."""
 
     @property
+    def noun(self) -> str:
+        return "model" if self.in_place_of else "winner"
+
+    @property
     def beside_the_blend(self) -> str:
         if self.single is None:
             return ""

@@ -33,17 +33,17 @@ def named(labels: Mapping[BuiltIn, str], name: str) -> list[BuiltIn]:
     )
 
 
-def picked(board: Scoreboard, metric: str, model: Any, simplest: str) -> BuiltIn:
+def picked(board: Scoreboard, labels: Mapping[BuiltIn, str], metric: str, model: Any, simplest: str) -> BuiltIn:
     """Of several that fit the name, the best."""
     plan = board.plan
     if model == "best":
         return plan.candidates[board.winner(metric)]
     if model in ("simplest", "smallest"):
         model = simplest
-    found = named(plan.labels, model) if isinstance(model, str) else [find_candidate(plan.labels, plan.data, model)]
+    found = named(labels, model) if isinstance(model, str) else [find_candidate(labels, plan.data, model)]
     scores = board.resamples(metric)[0].overall
-    if not (sound := [index for index in map(plan.candidates.index, found) if math.isfinite(scores[index])]):
-        raise InputError(f"{plan.labels[found[0]]} diverged, so it cannot be picked.")
+    if not (sound := [index for index in board.places(found) if math.isfinite(scores[index])]):
+        raise InputError(f"{labels[found[0]]} diverged, so it cannot be picked.")
     return plan.candidates[min(sound, key=lambda index: scores[index])]
 
 

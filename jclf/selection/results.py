@@ -233,7 +233,9 @@ class Results(Shown):
         """
         if model is None:
             return self
-        if (pick := picked(self.validation.board, self.metric, model, self.smallest)) == self.candidate():
+        if (
+            pick := picked(self.validation.board, self.validation.labels, self.metric, model, self.smallest)
+        ) == self.candidate():
             return self
         validation = None if self.validation is self else self.validation
         return replace(self, _pick=None if pick == self._winner else pick, _validation=validation, _shuffled=None)
@@ -352,7 +354,8 @@ class Results(Shown):
         data, units = self.data, self.data.units
         trained_on_them = any(np.isin(units.made_up, split.train).any() for split in self.final.splits)
         rows = data.counted_rows if trained_on_them else units.rows
-        return described(fit_rows(data, rows, candidate, self.seeds[0]), data, rows)
+        together = units.codes if units.order is None else data.whole_groups  # In a series, wandering off is drift.
+        return described(fit_rows(data, rows, candidate, self.seeds[0]), data, rows, together)
 
     @cached_property
     def expected(self) -> dict[str, Estimate]:
@@ -430,11 +433,7 @@ class Results(Shown):
 
     def _place(self, model: Which) -> int:
         """Among the candidates that can be compared on all the rows."""
-        if (candidate := self.candidate(model)) not in self.candidates:
-            raise InputError(
-                f"{candidate} was stopped early, as it was far behind. To run it in full, pass race=False."
-            )
-        return self.candidates.index(candidate)
+        return self.board.places([self.candidate(model)])[0]
 
     def _held_out(self, model: Which, seed: int | None) -> list[np.ndarray]:
         seed, candidate = self.seeds[0] if seed is None else seed, self.candidate(model)

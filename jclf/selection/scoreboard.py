@@ -56,6 +56,14 @@ class Scoreboard:
         self.rows = np.flatnonzero(scored & fair if (scored & fair).any() else scored)
         self._resamples: dict[str, tuple[Resamples, np.ndarray]] = {}
 
+    def places(self, candidates: Sequence[BuiltIn]) -> list[int]:
+        """Of those that were not stopped."""
+        if not (found := [self.plan.candidates.index(each) for each in candidates if each in self.plan.candidates]):
+            raise InputError(
+                f"{candidates[0]} was stopped early, as it was far behind. For it to run in full, pass race=False."
+            )
+        return found
+
     def runs_of(self, candidate: BuiltIn) -> list[Run]:
         return [self.runs[self.plan.key(candidate, seed, split)] for seed, split, _ in self.cells]
 

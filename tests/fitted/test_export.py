@@ -81,6 +81,7 @@ def test_the_threshold_and_the_sets_are_inside(iris, tmp_path):
     two = jclf.Dataset(rows, iris.y == 1)
     check(jclf.fit(two, jclf.Logistic(threshold=0.2, degree=2)), rows, tmp_path)
     check(jclf.fit(two, jclf.Logistic()), rows[:1], tmp_path)
+    assert exported(model, rows[:0], tmp_path)[0].shape == (0, 3)
 
 
 class Pooled(nn.Module):

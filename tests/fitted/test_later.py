@@ -167,3 +167,31 @@ def test_from_the_sweep_to_a_check_on_the_command_line(tmp_path, monkeypatch):
     assert f"Error {found['error']:.3f}" in done.stderr
     assert "training rows" in run("export", "out", "model.onnx").stderr
     assert CliRunner().invoke(app, ["export", "out", "old.csv"]).exit_code == 2
+
+
+def test_new_subjects_are_no_drift_but_doubling_them_is():
+    def visits(people):
+        who = np.arange(people).repeat(10)
+        x = generator.normal(3, size=(people, 4))[who] + 0.3 * generator.normal(size=(len(who), 4))
+        return pd.DataFrame(x).add_prefix("x").assign(who=who, y=who % 2)
+
+    generator = np.random.default_rng(0)
+    model = jclf.fit(jclf.Dataset(visits(100), "y", groups="who"), jclf.KNN())
+    assert sum(not model.drift(visits(40)).empty for _ in range(40)) <= 2
+    assert model.drift(visits(40).eval("x1 = 2 * x1")).index.tolist() == ["x1"]
+
+
+def test_drift_is_told_in_the_users_terms():
+    frame = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=100), "stamp": 1.7e9 + np.arange(100) % 50})
+    frame["size"] = np.arange(100) % 7 / 2
+    model = jclf.fit(jclf.Dataset(frame, np.arange(100) % 2, keep=["day", "stamp"]), jclf.KNN())
+    changed = frame.assign(day=frame.day + pd.Timedelta(days=400), stamp=1.7e9 + 60, size=np.nan)
+    expected = {"size": "blank", "day": "at most 2020-04-09", "stamp": "at most 1700000049"}
+    assert model.drift(changed)["values"].to_dict() == expected
+
+
+def test_results_by_a_feature_follow_the_models_reading_of_it(results):
+    rows = loans(4).assign(town=["Lyon", "LYON ", "Nice", None])
+    assert results.refit().evaluate(rows, by="town").by.rows.to_dict() == {"(new)": 1, "Lyon": 2, "(blank)": 1}
+    with pytest.raises(jclf.InputError, match="name of one column"):
+        results.refit().evaluate(rows, rows.outcome)

@@ -34,8 +34,9 @@ def test_the_hopeless_stop_early_and_the_answer_stays(trained):
     assert raced.runs.groupby("stopped").split.max().tolist() == [4, 1]
     assert raced.validation_curve("k").k.tolist() == [1, 9]
     assert "stopped at 1,200 rows" in report.to_html(raced)
-    with pytest.raises(jclf.InputError, match="stopped early"):
-        raced.difference("KNN(k=9)")
+    for needs_all_rows in (raced.difference, raced.about):
+        with pytest.raises(jclf.InputError, match="stopped early"):
+            needs_all_rows("KNN(k=9)")
 
 
 def test_one_that_is_far_behind_stays_if_a_blend_needs_it():
