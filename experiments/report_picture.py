@@ -12,7 +12,7 @@ import jclf
 from jclf import report
 
 PICTURE = Path(__file__).resolve().parents[1] / "docs" / "report.png"
-WIDTH, HEIGHT = 860, 715
+WIDTH, HEIGHT, CUT = 860, 800, 695
 
 if __name__ == "__main__":
     table = load_breast_cancer(as_frame=True)
@@ -25,8 +25,8 @@ if __name__ == "__main__":
         options += ["--no-sandbox"] * (os.geteuid() == 0)  # Chromium has no sandbox for root.
         options += [f"--window-size={WIDTH},{3 * HEIGHT}", f"--screenshot={shot}"]
         subprocess.run(["chromium", *options, page.as_uri()], check=True, capture_output=True)
-        picture = Image.new("RGB", (2 * WIDTH, HEIGHT))
+        picture = Image.new("RGB", (2 * WIDTH, HEIGHT), "white")
         with Image.open(shot) as whole:
-            for part in (0, 1):
-                picture.paste(whole.crop((0, part * HEIGHT, WIDTH, (part + 1) * HEIGHT)), (part * WIDTH, 0))
+            picture.paste(whole.crop((0, 0, WIDTH, CUT)), (0, 0))
+            picture.paste(whole.crop((0, CUT, WIDTH, CUT + HEIGHT)), (WIDTH, 0))
         picture.quantize(128).save(PICTURE, optimize=True)

@@ -58,6 +58,7 @@ def plot_importance(table: pd.DataFrame, ax: Axes | None = None, most: int = 15)
     ax.set_yticks(range(len(top)), [literal(name, 24) for name in top.index])
     ax.axvline(0, color="black", linewidth=0.8)
     ax.invert_yaxis()
+    ax.locator_params(axis="x", nbins=5)
     ax.set_xlabel(f"{NAMES[table.attrs.get('metric', 'error')]} worsens by this when shuffled")
     return ax
 

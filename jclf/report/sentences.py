@@ -16,18 +16,16 @@ def opening(results: Results) -> str:
     if results.positive is not None and all(expected[name].value >= 0 for name in ("sensitivity", "specificity")):
         label = repr(data.classes[results.positive].item())
         which = f"where {data.schema.target} is {label}" if data.schema.target else f"of the class {label}"
-        caught, whole = _of_a_hundred(expected["sensitivity"].value)
-        flagged, others = _of_a_hundred(1 - expected["specificity"].value)
+        whole, caught, flagged = _as_counts(expected["sensitivity"].value, 1 - expected["specificity"].value)
         sentences.append(f"Of {whole} new {cases} {which}, the model catches about {caught}.")
-        sentences.append(f"Of {others} others, it wrongly flags about {flagged}.")
+        sentences.append(f"Of {whole} others, it wrongly flags about {flagged}.")
         return " ".join(sentences)
 
-    right, whole = _of_a_hundred(1 - best.error)
+    recalls = results.final.per_class(best.candidate).recall.dropna()
+    whole, right, found = _as_counts(1 - best.error, recalls.min())
     what = f"the right {data.schema.target or 'class'}, out of {len(data.classes):,},"
     sentences.append(f"The model names {what} for about {right} of {whole} new {cases}.")
-    recalls = results.final.per_class(best.candidate).recall.dropna()
     if recalls.min() < 1 and len(recalls) > 1:
-        found, whole = _of_a_hundred(recalls.min())
         worst = recalls.index.tolist()[recalls.argmin()]
         sentences.append(f"It does worst on {worst!r}, of which it finds about {found} in {whole}.")
     return " ".join(sentences)
@@ -70,7 +68,8 @@ def about_the_sets(results: Results) -> str:
     return text + " The other rows are the ones for a person to look at." * (one < 1)
 
 
-def _of_a_hundred(share: float) -> tuple[str, str]:
-    """Or of more, if a hundred would round it to nearly none or all."""
-    whole = next((n for n in (100, 1_000, 10_000) if 2 < round(n * share) < n - 2), 10_000 if share % 1 else 100)
-    return f"{round(whole * share):,}", f"{whole:,}"
+def _as_counts(*shares: float) -> list[str]:
+    """A whole, and each share of it. That is 100, or more if 100 would round one of them to none or to all."""
+    wholes = (n for n in (100, 1_000) if all(share in (0, 1) or 1 <= n * share <= n - 1 for share in shares))
+    whole = next(wholes, 10_000)
+    return [f"{round(whole * share):,}" for share in (1, *shares)]

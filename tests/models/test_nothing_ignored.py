@@ -179,7 +179,7 @@ def test_an_optimiser_has_its_true_name_or_is_custom(iris):
         assert f"optimizer={function.__name__}," in repr(jclf.Network(DENSE, function, learning_rate=0.1))
         assert "solver=custom" in repr(jclf.MLP(solver=function(0.1)))
     results = jclf.sweep(iris, jclf.Network(DENSE, optax.lamb, learning_rate=0.1, epochs=1), cv=jclf.Holdout())
-    assert "optimizer=lamb, learning_rate=0.1" in report.methods(results)
+    assert "optimiser lamb, learning rate 0.1" in report.methods(results)
 
 
 def test_a_patience_of_20_means_20(iris):
