@@ -59,7 +59,8 @@ def cases(scratch: Path, only: str) -> Iterator[tuple[str, str, int, Any]]:
         if re.search(only, name := f"{rows:,} x {columns:,}"):
             x, y = make_classification(rows, columns, n_informative=10, n_clusters_per_class=3, random_state=1)
             pd.DataFrame(x.round(4)).add_prefix("v").assign(y=y).to_csv(scratch / "table.csv", index=False)
-            yield name, "simulated", rows, scratch / "table.csv"
+            np.savez(scratch / "table.npz", x=x.round(4), y=y)
+            yield name, "simulated", rows, scratch / ("table.npz" if columns > rows else "table.csv")
     for name, rows in (("digits", 1_797), ("mnist", 70_000)):
         if re.search(only, name):
             yield name, "images", rows, name
@@ -79,7 +80,8 @@ def timings(scratch: Path, only: str) -> Iterator[dict[str, Any]]:
                     found = process([module, "sweep", source, "--json", "--out", out], folder, cache)
                 yield where | {"contender": contender, "cache": state} | found
         if has_peers and group != "images":
-            found = process(["experiments.benchmarks.catboost_script", source], ROOT, "", CATBOOST_SECONDS)
+            table = scratch / "table.csv" if group == "simulated" else source
+            found = process(["experiments.benchmarks.catboost_script", table], ROOT, "", CATBOOST_SECONDS)
             yield where | {"contender": CATBOOST, "cache": "empty"} | found
 
 
@@ -100,6 +102,7 @@ def tabulate(folder: Path) -> None:
         f"the small have under {SMALL_ROWS:,} rows. jclf was developed on the suite. CatBoost has folds of its own, "
         f"and makes no final model or report. It is stopped after {CATBOOST_SECONDS} s"
         + (f", which understates its time on: {cut_short}. " if cut_short else ". ")
+        + f"The wide table is given to jclf as an array, because {EARLIER} takes over six minutes to read it as CSV. "
         + "Compiling is part of the other phases, and is summed over the cores."
     )
     tables = {
