@@ -40,10 +40,10 @@ LARGEST = 5
 
 
 def ingredients(results: jclf.Results) -> dict[str, list[Any]]:
-    """Grids that add one thing at a time. Their runs are all among those of the default sweep."""
-    annealed = [c for c in results.candidates if isinstance(c, jclf.AnnealedMLP)]
-    committees = [c for c in results.candidates if isinstance(c, jclf.Committee)]
-    singles = [c for c in results.candidates if not c.parts and c not in annealed]
+    """Grids that add one thing at a time. They run in full, also where the default sweep stopped early."""
+    annealed = [c for c in results.labels if isinstance(c, jclf.AnnealedMLP)]
+    committees = [c for c in results.labels if isinstance(c, jclf.Committee)]
+    singles = [c for c in results.labels if not c.parts and c not in annealed]
     basic = [c for c in singles if c.preparation == "guarded"]
     with_ramps = [c for c in singles if c in basic or isinstance(c, jclf.Logistic)]
     return {

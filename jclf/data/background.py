@@ -5,13 +5,14 @@ from jaxtyping import Float, Num
 
 from jclf.data.schema import Schema
 
-ROWS = 32
+ROWS, ENOUGH_ROWS = 32, 1_000
 
 
 def background_of(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> Float[np.ndarray, "made_up columns"]:
     """For images, their mean. For a table, each column's quantiles, in an order that keeps the correlations."""
     if schema.image_shape:
         return x.mean(axis=0, keepdims=True, dtype=np.float64)
+    x = x[np.random.default_rng(0).permutation(len(x))[:ENOUGH_ROWS]] if len(x) > ENOUGH_ROWS else x
     count = int(np.clip(len(x) // 4, 1, ROWS))  # As many as there are real rows would be enough to work those out.
     by_column = np.ascontiguousarray(x.T, np.float64)
     rising = np.sort(by_column, axis=1)  # Blanks come last, and so get their share.

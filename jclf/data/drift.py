@@ -20,7 +20,7 @@ FALSE_ALARMS = 0.03
 """The most that unchanged samples may get a warning, over all the columns and questions together."""
 SMALLEST_CHANGE = 0.15
 """Cohen's h. It takes a share of 50% to 57.5%, or one of 1% to 3%."""
-MOST_CELLS, MOST_ROWS = 2_000_000, 20_000
+MOST_CELLS, MOST_ROWS = 500_000, 5_000
 Measures = Float[np.ndarray, "rows measures"]
 
 
@@ -81,6 +81,8 @@ def find_drift(schema: Schema, census: Census, x: Num[np.ndarray, "rows columns"
     counts = np.array([yes.sum(axis=0) for yes in _answers(census.lows, census.highs, values)])
     before, now = census.counts / census.rows, counts / len(values)
     change = 2 * np.abs(np.arcsin(np.sqrt(now)) - np.arcsin(np.sqrt(before)))
+    # Fewer new categories than expected are no drift: the model knows more of them than were counted.
+    change[0, (census.lows[0] == UNSEEN) & (now[0] < before[0])] = 0
     p = np.ones(counts.shape)
     # The change has a variance of about 1 / rows + 1 / new rows, so most questions need no exact test.
     if (suspect := change > max(SMALLEST_CHANGE, 2.5 * np.sqrt(1 / census.rows + 1 / len(values)))).any():

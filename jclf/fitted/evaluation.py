@@ -155,9 +155,9 @@ def read_for_evaluation(
         )
     queries = read_queries(schema, source, ids=[name for name in (by, groups or subjects) if name], **reading)
     columns = {} if queries.ids is None else {name: own.to_numpy() for name, own in queries.ids.items()}
-    columns |= dict(queries.left_out) | (
-        {schema.target or "class": queries.labels} if queries.labels is not None else {}
-    )
+    columns |= dict(queries.left_out)
+    if queries.labels is not None:
+        columns[schema.target or "class"] = queries.labels
 
     def column(name: str) -> pd.Series | None:
         if own := match_name(name, list(columns)):
@@ -188,10 +188,8 @@ def evaluation_of(
 ) -> Evaluation:
     """`answers` are the fields of `Answered` after the truth."""
     truth = np.full(len(queries), BLANK_LABEL) if queries.labels is None else match_labels(classes, queries.labels)
-    notes, label = (
-        (*queries.notes, *notes_on_labels(truth, classes)),
-        None if positive is None else classes[positive].item(),
-    )
+    notes = (*queries.notes, *notes_on_labels(truth, classes))
+    label = None if positive is None else classes[positive].item()
     if not (truth >= 0).any():
         return Evaluation(0, {}, expected, label, None, None, drift, notes)
 

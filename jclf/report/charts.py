@@ -26,7 +26,7 @@ from jclf.selection.picking import plain_names
 from jclf.selection.results import Results
 
 MOST_CONFUSION_CLASSES = 40
-EFFECTS_SHOWN, EFFECT_ROWS = 6, 100
+EFFECTS_SHOWN, EFFECT_ROWS, EFFECT_CELLS = 6, 100, 50_000
 CURVES = {
     "hidden": ("MLP", "Networks by size"),
     "cycles": ("AnnealedMLP", "Annealed networks by training length"),
@@ -85,8 +85,10 @@ def learned_charts(results: Results) -> Iterator[Chart]:
         columns = importance.index.tolist()
     else:
         columns = _most_correlated(model, data.x[rows[: 10 * EFFECT_ROWS]])
-    sample = Queries(data.x[rows[:EFFECT_ROWS]], None, rows[:EFFECT_ROWS])
-    varied = [name for name in columns if not np.isnan(sample.x[:, data.schema.places[name][0]]).all()]
+    some = rows[: int(np.clip(EFFECT_CELLS // data.schema.width, 10, EFFECT_ROWS))]
+    sample = Queries(data.x[some], None, some)
+    is_blank = np.isnan(sample.x).all(axis=0) | np.isnan(np.asarray(model.background)).all(axis=0)
+    varied = [name for name in columns if not is_blank[data.schema.places[name][0]]]
     tables = [model.effects(sample, name) for name in varied[:EFFECTS_SHOWN]]
     tables = [table if results.positive is None else table.iloc[:, [results.positive]] for table in tables]
     # All on one scale, so that a weak effect looks weak.

@@ -14,7 +14,8 @@ from jclf.scores.metrics import loss_of, row_weights
 ENOUGH_ROWS = 1_000
 """Each split costs a refit, so no further one is used once this many rows have been held out."""
 MOST_ROWS = 2_000
-SHUFFLES = 5
+FEWEST_SHUFFLES, MOST_SHUFFLES, ALL_SHUFFLES = 2, 5, 50
+"""For each column, and for all of them together. Each takes a prediction of every row."""
 
 
 def importance(
@@ -67,12 +68,12 @@ def _shuffled_answers(
     model: Model, x: np.ndarray, donors: np.ndarray, generator: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Labels and probabilities by column, shuffle and row. The first entry is for the rows as they are."""
-    answers = []
+    answers, shuffles = [], int(np.clip(ALL_SHUFFLES // len(model.schema.places), FEWEST_SHUFFLES, MOST_SHUFFLES))
     for places in (None, *model.schema.places.values()):
-        copies = x if places is None else np.tile(x, (SHUFFLES, 1))
+        copies = x if places is None else np.tile(x, (shuffles, 1))
         if places is not None:
             copies[:, places] = donors[generator.integers(len(donors), size=(len(copies), 1)), places]
         labels, probabilities = model.answers(encode(model.encoding, copies))
-        by_shuffle = SHUFFLES, len(x), probabilities.shape[1]
+        by_shuffle = shuffles, len(x), probabilities.shape[1]
         answers.append((np.resize(labels, by_shuffle[:2]), np.resize(probabilities.astype(np.float32), by_shuffle)))
     return np.stack([labels for labels, _ in answers]), np.stack([shares for _, shares in answers])

@@ -195,3 +195,9 @@ def test_results_by_a_feature_follow_the_models_reading_of_it(results):
     assert results.refit().evaluate(rows, by="town").by.rows.to_dict() == {"(new)": 1, "Lyon": 2, "(blank)": 1}
     with pytest.raises(jclf.InputError, match="name of one column"):
         results.refit().evaluate(rows, rows.outcome)
+
+
+def test_a_test_set_does_not_drift_for_having_only_known_categories():
+    shops = [f"s{number}" for number in np.random.default_rng(0).zipf(1.2, 3000)]
+    data = jclf.Dataset(pd.DataFrame({"shop": shops}), np.arange(3000) % 2, keep=["shop"], independent_rows=True)
+    assert jclf.fit(data.subset(slice(2000)), jclf.KNN()).drift(data.subset(slice(2000, None))).empty
