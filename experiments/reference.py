@@ -64,7 +64,7 @@ def entry(name: str, thing: Any) -> Iterator[str]:
     yield f"### {name}"
     is_returned = thing in (jclf.Results, jclf.Headline, jclf.Model, jclf.Evaluation, jclf.History, jclf.InputError)
     if not (is_returned or inspect.isabstract(thing)):
-        yield "```py\n" + textwrap.fill(thing.__name__ + signature(thing), 116, subsequent_indent="    ") + "\n```"
+        yield "```text\n" + textwrap.fill(thing.__name__ + signature(thing), 116, subsequent_indent="    ") + "\n```"
     yield from prose(thing)
     has_members = inspect.isclass(thing) and not issubclass(thing, BuiltIn) and "estimators" not in name
     if has_members and (lines := list(members(thing))):
