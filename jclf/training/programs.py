@@ -1,5 +1,6 @@
 """`jax.jit` for jclf's own programs, keeping only those that were used lately."""
 
+import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache, update_wrapper, wraps
@@ -9,6 +10,8 @@ import jax
 
 KEPT = 24
 """Programs kept of each function. A training loop takes about 15 MB, and XLA never lets one go by itself."""
+_making = threading.Lock()
+"""Two threads that missed the cache together would each make a copy, and compile it."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,9 @@ class Program:
     def jitted(self, *arguments: Any) -> Any:
         static = tuple(arguments[place] for place in self._static)
         traced = [argument for place, argument in enumerate(arguments) if place not in self._static]
-        return self._jitted_for((static, outline_of(traced)), self._hints(*arguments))
+        outline, hints = (static, outline_of(traced)), self._hints(*arguments)
+        with _making:
+            return self._jitted_for(outline, hints)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.jitted(*arguments)(*arguments)
