@@ -121,7 +121,7 @@ def _measures(schema: Schema, x: Num[np.ndarray, "rows columns"]) -> tuple[list[
         for index, column in enumerate(columns):
             if column.word is not None:
                 values[:, index] = x[:, schema.places[column.name]].sum(axis=1)
-    return columns, values.astype(np.float64)
+    return columns, values.astype(np.float64, copy=False)
 
 
 def _answers(lows: np.ndarray, highs: np.ndarray, values: Measures) -> Iterator[Bool[np.ndarray, "rows measures"]]:

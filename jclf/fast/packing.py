@@ -80,11 +80,15 @@ def packed(setups: Sequence[Setup], uses_lbfgs: bool) -> Setup:
     return setups[0]._replace(problem=replace(setups[0].problem, recipe=recipe), starts=starts)
 
 
+def can_replace_rows(setup: Setup) -> bool:
+    """Whether the loop sees only the training rows, as floats, so that another form of them can stand in."""
+    return setup.x.dtype != np.uint8 and setup.problem.validation is None and setup.problem.held_out is None
+
+
 def suits_gram(setup: Setup) -> bool:
     """For plain descent. Adam treats each weight separately, so its steps would leave the span of the rows."""
-    problem, (rows, columns) = setup.problem, setup.x.shape
-    only_training_rows = problem.validation is None and problem.held_out is None
-    return problem.batch_size is None and setup.x.dtype != np.uint8 and only_training_rows and rows < columns
+    rows, columns = setup.x.shape
+    return setup.problem.batch_size is None and can_replace_rows(setup) and rows < columns
 
 
 def in_gram_form(setup: Setup, mesh: Any) -> Setup:

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Float, PyTree
 
 from jclf.core.layers import as_layers, as_variables
-from jclf.fast.packing import packed
+from jclf.fast.packing import can_replace_rows, packed
 from jclf.training.devices import replicate
 from jclf.training.networks import Setup
 
@@ -21,9 +21,8 @@ Basis = Float[np.ndarray, "features rows"]
 
 
 def suits_span(setup: Setup) -> bool:
-    problem, (rows, columns) = setup.problem, setup.x.shape
-    only_training_rows = problem.validation is None and problem.held_out is None
-    return setup.x.dtype != np.uint8 and only_training_rows and 2 * rows < columns
+    rows, columns = setup.x.shape
+    return can_replace_rows(setup) and 2 * rows < columns
 
 
 def basis_of(x: Float[np.ndarray, "rows features"]) -> Basis:

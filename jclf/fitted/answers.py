@@ -46,8 +46,13 @@ def _reaches(probabilities: np.ndarray, level: float) -> np.ndarray:
     return probabilities.astype(np.float32) >= np.float32(level)
 
 
+def rows_needed(share: float) -> int:
+    """The fewest scores whose lowest leaves this share of new ones above it, on average."""
+    return int(np.ceil(share / (1 - share) - 1e-9))
+
+
 def require_rows(coverage: float, rows: int) -> None:
-    if rows < (needed := int(np.ceil(coverage / (1 - coverage) - 1e-9))):
+    if rows < (needed := rows_needed(coverage)):
         raise InputError(
             f"Sets with a coverage of {coverage:g} take at least {needed} held-out rows, and there are {rows}. "
             "Ask for less."

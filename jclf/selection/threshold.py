@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jclf.errors import InputError
+from jclf.fitted.answers import rows_needed
 from jclf.scores import bootstrap
 from jclf.scores.bootstrap import Estimate
 from jclf.selection.scoreboard import Scoreboard
@@ -55,7 +56,7 @@ def chosen_threshold(board: Scoreboard, candidate: int, recall: float) -> float:
 
 
 def require_positives(recall: float, count: int | np.integer) -> None:
-    if count < (needed := int(np.ceil(recall / (1 - recall) - 1e-9))):
+    if count < (needed := rows_needed(recall)):
         raise InputError(
             f"A threshold for a recall of {recall:g} takes at least {needed} held-out rows of the positive class, and "
             f"there are {count}. Ask for less."

@@ -34,7 +34,6 @@ class History(NamedTuple):
         return self._replace(curves=curves)
 
     def frame(self) -> pd.DataFrame:
-        """The curves, with a row for each recorded epoch."""
         """The curves by epoch. There is a held-out error only if it was asked for."""
         frame = pd.DataFrame(self.curves, columns=(*CURVES, *self.logged)[: self.curves.shape[1]])
         if np.isnan(self.curves[:, 3:4]).all():
