@@ -41,6 +41,6 @@ def instrumented() -> Callable[[], None]:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(100_000)  # as the command does before its imports
+    gc.set_threshold(2_000_000)  # as the command does before its imports
     atexit.register(lambda: print(json.dumps(SECONDS), file=sys.stderr))
     timed("imports", instrumented)()()

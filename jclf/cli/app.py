@@ -27,6 +27,7 @@ def option(help: str, metavar: str | None = None, **more: Any) -> Any:
     return typer.Option(help=help, metavar=metavar, show_default=False, **more)
 
 
+YOUNG_OBJECTS = 2_000_000
 Text = str | None
 Columns = list[str] | None
 Decimal = Annotated[Text, option("The decimal mark, for a file in which 1,234 could be either.", "MARK")]
@@ -274,7 +275,7 @@ def _layers(word: str) -> list[Any]:
 
 def main() -> None:
     # Importing JAX and pandas makes a million lasting objects, and collecting among them is time lost.
-    gc.set_threshold(100_000)
+    gc.set_threshold(YOUNG_OBJECTS)
     atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="jclf")

@@ -6,16 +6,15 @@ It follows RealMLP (Holzmüller, Grinsztajn and Steinwart, "Better by default", 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jclf.core.layers import draw
+from jclf.core.layers import draw, uniform
 from jclf.core.losses import Labels, Logits
 
 CYCLE_ENDS = (1 / 15, 3 / 15, 7 / 15, 1)
@@ -49,8 +48,12 @@ def unsmoothed(logits: Logits, smoothing: float) -> Logits:
 
 
 def normal(sd: float) -> Callable:
-    """Like Flax's initialisers, these two are functions of a key and a shape."""
+    """Like Flax's initialisers, these three are functions of a key and a shape."""
     return lambda key, shape: sd * draw(jax.random.normal, key, shape)
+
+
+def any_turn(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    return (draw(uniform, key, shape) + 1) / 2
 
 
 def constant(value: float) -> Callable:
@@ -81,7 +84,7 @@ class Periodic(nn.Module):
     def __call__(self, x: Float[Array, "rows numbers"]) -> Float[Array, "rows embedded"]:
         numbers = x.shape[1]
         frequencies = self.param("frequencies", normal(0.1), (numbers, self.waves, 1))
-        phases = self.param("phases", partial(draw, jax.random.uniform), (numbers, self.waves, 1))
+        phases = self.param("phases", any_turn, (numbers, self.waves, 1))
         mixing = self.param("mixing", normal(self.waves**-0.5), (numbers, self.outputs, self.waves))
         waves = _cos_of_turns(frequencies * x.T[:, None, :] + phases)
         return (mixing @ waves).reshape(-1, len(x)).T

@@ -16,6 +16,8 @@ from jclf.training.devices import AXIS, aligned_zeros, full_precision, replicate
 from jclf.training.programs import program
 
 GROUP = 16
+FEW_CELLS = 1_000_000
+"""With so few points × features, compiling a scan takes far longer than running it."""
 SCORES_PER_BLOCK = 1 << 25
 """The most query-to-point scores that exist at once on a device, whatever the size of the data."""
 
@@ -36,7 +38,7 @@ class Table(NamedTuple):
 
 def room_for(points: np.ndarray, dtype: type) -> np.ndarray:
     """Zeros with the number of points rounded up, so that the folds of a sweep share a program."""
-    rows = rounded_up(max(len(points), 256), steps=64 if points.size > 1_000_000 else 4)
+    rows = rounded_up(max(len(points), 256), steps=64 if points.size > FEW_CELLS else 4)
     return aligned_zeros((rows + -rows % GROUP, points.shape[1]), dtype)
 
 
@@ -50,13 +52,12 @@ def scanner(points: Table, score: Score, mesh: Mesh) -> Callable[[Table, int], t
     facts[0][count:] = np.inf  # Padding is never chosen.
     placed = replicate(Table(points.rows, facts), mesh)
     largest_block = max(1, min(512, SCORES_PER_BLOCK // room))
-    smallest_block = (
-        2 if points.rows.dtype == np.int8 else 1
-    )  # An int8 product with one vector can miss the fast kernel.
+    # An int8 product with one vector can miss the fast kernel. Each size is a program, so few points get few sizes.
+    small_blocks = [2 if points.rows.dtype == np.int8 else 1, 32, *[128] * (points.rows.size > FEW_CELLS)]
 
     def scan(queries: Table, length: int) -> tuple[np.ndarray, np.ndarray]:
         asked = len(queries.rows)
-        block = next((size for size in (smallest_block, 32, 128) if asked <= size < largest_block), largest_block)
+        block = next((size for size in small_blocks if asked <= size < largest_block), largest_block)
         blocks = math.ceil(asked / block / mesh.size) * mesh.size
 
         def in_blocks(values: np.ndarray) -> np.ndarray:
@@ -82,7 +83,7 @@ def lowest_scores(
         return jax.lax.map(partial(_lowest_of_block, points=points, score=score, length=length), queries)
 
     shared, split = PartitionSpec(), PartitionSpec(AXIS)
-    return jax.shard_map(all_blocks, mesh=mesh, in_specs=(split, shared), out_specs=split)(queries, points)
+    return jax.shard_map(all_blocks, mesh=mesh, in_specs=(split, shared), out_specs=split, check_vma=False)(queries, points)
 
 
 def _lowest_of_block(queries: Table, points: Table, score: Score, length: int) -> tuple[Array, Array]:

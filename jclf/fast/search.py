@@ -9,6 +9,7 @@ from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
 from jclf.fast import shortlist as lists
+from jclf.fast.scan import FEW_CELLS
 from jclf.fast.shortlist import Rows, Shortlist
 from jclf.training.devices import cores
 from jclf.training.workers import in_parallel
@@ -89,7 +90,8 @@ def search(index: Index, queries: Rows, k: int, mesh: Mesh, tick: Callable[[floa
         if not len(pending):
             return pending
         shortlist = index.shortlist(*kind)
-        size = max(1, min(2560 if points.shape[1] <= TREE_FEATURES else 1024, (1 << 22) // length))
+        at_once = 2560 if points.shape[1] <= TREE_FEATURES else 1024 if points.size > FEW_CELLS else 512
+        size = max(1, min(at_once, (1 << 22) // length))
 
         def one_block(start: int) -> np.ndarray:
             tick(start / len(pending))

@@ -178,8 +178,16 @@ def _inner_products(queries: Array, points: Array) -> Real[Array, "queries point
 
 
 def _taxicab(queries: Array, points: Array) -> Float[Array, "queries points"]:
-    # One query at a time, or the compiler may build the whole queries × points × features array.
-    return jax.lax.map(lambda query: distances.pairwise(distances.manhattan, query[None, :], points)[0], queries)
+    """Written out for 16 features at a time, the sum vectorises over the points. A `jnp.sum` would not."""
+
+    def in_sixteens(rows: Array) -> Float[Array, "groups 16 rows"]:
+        return jnp.pad(rows, ((0, 0), (0, -rows.shape[1] % 16))).T.reshape(-1, 16, len(rows))
+
+    def add(totals: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
+        return totals + sum(jnp.abs(q[:, None] - p[None, :]) for q, p in zip(*columns, strict=True)), None
+
+    zeros = jnp.zeros_like(queries, shape=(len(queries), len(points)))
+    return jax.lax.scan(add, zeros, (in_sixteens(queries), in_sixteens(points)))[0]
 
 
 def _rounded_distances(products: Array, query: list[Array], point: list[Array]) -> Array:

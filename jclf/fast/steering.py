@@ -21,6 +21,8 @@ from jclf.training.recipe import kernels
 
 RECENT_JAX = (0, 12, 2)
 WIDE_VECTORS = (("xla_cpu_prefer_vector_width", 512),)
+OWN_SUMS = (("xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"),)
+"""Only matrix products go to XLA's kernel library, where a small sum costs more to start than to do."""
 SMALL_NETWORK = 500_000
 COMPILE_QUICKLY = (("xla_backend_optimization_level", 0),)
 """For a module's `init`, which runs once. Optimising its random generators takes far longer than running them."""
@@ -62,6 +64,7 @@ def steering(params: PyTree, in_minibatches: bool, precision: str = "float32", c
     if is_small and in_minibatches and not convolves:
         # Sharing so small an update among cores is slower than doing it on one, as its weights change caches.
         options += (("xla_cpu_multi_thread_eigen", False),)
+        options += OWN_SUMS if jax.__version_info__ >= RECENT_JAX else ()
     if convolves and jax.default_backend() == "cpu" and not jax.config.jax_disable_jit:
         rewrites.append(with_fast_convolutions)
     if precision == "bfloat16":

@@ -18,7 +18,7 @@ from jclf.models.built_in import BuiltIn
 from jclf.models.candidate import Fit
 from jclf.models.settings import require_choice, require_count, require_number, require_unset
 from jclf.training.batches import padded_batch
-from jclf.training.devices import full_precision, host_float64, shared_shape
+from jclf.training.devices import SMALL_CELLS, full_precision, host_float64, shared_shape
 from jclf.training.diagnosis import diagnose
 from jclf.training.examples import Encoded, Examples, Labels, Probabilities, Shape
 from jclf.training.history import History
@@ -129,7 +129,9 @@ class Logistic(BuiltIn):
         terms = terms_up_to(self.degree, train.encoding, reference_levels=self._unpenalised and self.intercept is True)
         dtype = np.float64 if solver in ("newton", "proximal") else np.float32
         columns = max(self._columns(train.shape), len(terms) + 1) + (self.intercept == "penalised")
-        x = design(train.x, scaling, terms, dtype, shared_shape(train.capacity, columns))
+        # With room for all of a small table's rows, the refit shares the folds' program.
+        rows = train.shape.rows if solver == "newton" and train.shape.rows * columns <= SMALL_CELLS else 0
+        x = design(train.x, scaling, terms, dtype, shared_shape(max(rows, train.capacity), columns))
         used = [*range(len(terms)), -1]
         if self.intercept == "penalised":  # Only the last column escapes the penalty, so the ones move left.
             x[:, -2], used[-1] = 1, -2

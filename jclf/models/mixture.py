@@ -1,7 +1,7 @@
 """What a `Committee` and a `Blend` share: they are a weighted mean of several trained models' probabilities."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self, TypeVar
@@ -18,7 +18,9 @@ from jclf.errors import InputError
 from jclf.models.built_in import BuiltIn
 from jclf.models.candidate import Fit
 from jclf.models.own import as_built_in
+from jclf.models.trainable import Trainable
 from jclf.training.examples import Encoded, Examples, Form, Probabilities, Shape
+from jclf.training.grouping import grouped
 from jclf.training.history import History
 from jclf.training.job import Context
 from jclf.training.memo import Params
@@ -73,15 +75,20 @@ class Mixture(BuiltIn):
         """Its seeds are fixed, so the key plays no part."""
         prepared = {form: train.prepared_as(form) for form in {member.form for member, _ in self.parts}}
 
-        def fit_part(part: Part) -> Fit:
-            member, seed = part
-            own = prepared[member.form]
-            params, history = member.fit(own, jax.random.key(seed), context)
-            return Fit(params | {"encoding": json_array(own.encoding.to_json())}, history)
+        fits: dict[Part, Fit] = {}
 
-        fits = in_parallel(fit_part, self.parts)
-        params = {f"{index}/{name}": value for index, fit in enumerate(fits) for name, value in fit.params.items()}
-        return Fit(Params(params), self.joint_history([fit.history for fit in fits]))
+        def fit_together(job: tuple[list[Any], int]) -> None:
+            (first, *others), seed = job
+            rest = prepared[first.form], jax.random.key(seed), context
+            own = first.fit_bundle([first, *others], *rest) if others else {first: first.fit(*rest)}
+            fits.update(((member, seed), fit) for member, fit in own.items())
+
+        in_parallel(fit_together, list(_jobs(self.parts, train.shape)))
+        params = Params()
+        for index, (member, seed) in enumerate(self.parts):
+            own = fits[member, seed].params | {"encoding": json_array(prepared[member.form].encoding.to_json())}
+            params.update((f"{index}/{name}", value) for name, value in own.items())
+        return Fit(params, self.joint_history([fits[part].history for part in self.parts]))
 
     def probabilities(self, params: Params, x: Encoded) -> Probabilities:
         rows = dict.fromkeys(("pixels", "pretrained"), x)
@@ -130,3 +137,15 @@ class Mixture(BuiltIn):
     @property
     def memorises(self) -> bool:
         return any(member.memorises for member in self.members)
+
+
+def _jobs(parts: Sequence[Part], shape: Shape) -> Iterator[tuple[list[Any], int]]:
+    """Networks of one seed share a run where they would in a sweep. They go first, as they take longest."""
+    for alike in sorted(grouped(parts, lambda part: (type(part[0]), part[0].form, part[1])), key=_is_quick):
+        members: list[Any] = [member for member, _ in alike]
+        bundles = [[member] for member in members] if _is_quick(alike) else members[0].bundles(members, shape)
+        yield from ((bundle, alike[0][1]) for bundle in bundles)
+
+
+def _is_quick(alike: Sequence[Part]) -> bool:
+    return not isinstance(alike[0][0], Trainable)

@@ -77,18 +77,32 @@ class Trainable(BuiltIn, Bundled):
     # Training
 
     def fit(self, train: Examples, key: PRNGKeyArray, context: Context) -> Fit:
+        return self.fit_bundle([self], train, key, context)[self]
+
+    @classmethod
+    def fit_bundle(
+        cls, bundle: Sequence[Self], train: Examples, key: PRNGKeyArray, context: Context
+    ) -> dict[Self, Fit]:
+        """`fit` for each of them, in one run of the loop."""
         job = Job(train, train.x[:0], train.y[:0], [0], score_train=False, score_epochs=False, context=context)
-        ((setup, result),) = self.trained([self], [job], key[None])
-        recipe, variables = setup.problem.recipe, result.variables
+        return {
+            network: Fit(network._params(setup.problem.recipe, result.variables, place, train), result.networks[place][0])
+            for setup, result in cls.trained(bundle, [job], key[None])
+            for place, alike in enumerate(grouped(bundle, cls.whole_run))
+            for network in alike
+            if network.length(train.shape) == result.length
+        }
+
+    def _params(self, recipe: Recipe, variables: PyTree, place: int, train: Examples) -> Params:
+        """All that predicting needs. `place` is this network's among any that were trained side by side."""
         width = recipe.batching.module_width(train)
         if isinstance(recipe.module, SideBySide):
-            variables = unpack(recipe.module.members, variables, 0)
+            variables = unpack(recipe.module.members, variables, place)
         if recipe.batching.padding == "generous":
             variables = with_inputs(variables, width)
         row_shape = (width,) if recipe.row_shape == (-1,) else recipe.row_shape
         shapes = {"sizes": np.array([train.shape.classes, train.shape.numbers]), "row_shape": np.array(row_shape)}
-        params = Params(**scaling_for(train, self.scale)._asdict(), **flat_variables(variables), **shapes)
-        return Fit(params, result.networks[0][0])
+        return Params(**scaling_for(train, self.scale)._asdict(), **flat_variables(variables), **shapes)
 
     @classmethod
     def trained(cls, bundle: Sequence[Self], jobs: Sequence[Job], keys: PRNGKeyArray) -> Iterator[tuple[Setup, Result]]:

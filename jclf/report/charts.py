@@ -12,6 +12,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from jclf.data.archive import write_atomically
 from jclf.data.queries import Queries
@@ -24,6 +25,7 @@ from jclf.report.explanations import plot_effects
 from jclf.report.grids import plot_confusion
 from jclf.selection.picking import plain_names
 from jclf.selection.results import Results
+from jclf.training.workers import in_parallel
 
 MOST_CONFUSION_CLASSES = 40
 EFFECTS_SHOWN, EFFECT_ROWS, EFFECT_CELLS = 6, 100, 50_000
@@ -89,7 +91,7 @@ def learned_charts(results: Results) -> Iterator[Chart]:
     sample = Queries(data.x[some], None, some)
     is_blank = np.isnan(sample.x).all(axis=0) | np.isnan(np.asarray(model.background)).all(axis=0)
     varied = [name for name in columns if not is_blank[data.schema.places[name][0]]]
-    tables = [model.effects(sample, name) for name in varied[:EFFECTS_SHOWN]]
+    tables = in_parallel(partial(model.effects, sample), varied[:EFFECTS_SHOWN])
     tables = [table if results.positive is None else table.iloc[:, [results.positive]] for table in tables]
     # All on one scale, so that a weak effect looks weak.
     top = 1.05 * max((table.to_numpy().max() for table in tables), default=1) or 1
@@ -138,5 +140,7 @@ def render(chart: Chart, format: str) -> bytes:
     settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "jclf", "pdf.fonttype": 42}
     with matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
+        ConstrainedLayoutEngine().execute(figure)  # Left to `savefig`, it would be done twice.
+        figure.set_layout_engine(None)
         figure.savefig(buffer, format=format, dpi=200, metadata=FORMATS[format])
     return buffer.getvalue()

@@ -9,13 +9,24 @@ from jaxtyping import Float, Int, Num
 from jclf.data.dataset import Dataset
 from jclf.data.encoding import encode
 from jclf.fitted.model import Model
+from jclf.models.blend import Blend
+from jclf.models.built_in import BuiltIn
+from jclf.models.mixture import Mixture
 from jclf.scores.metrics import loss_of, row_weights
+from jclf.training.workers import in_parallel
 
 ENOUGH_ROWS = 1_000
 """Each split costs a refit, so no further one is used once this many rows have been held out."""
 MOST_ROWS = 2_000
 FEWEST_SHUFFLES, MOST_SHUFFLES, ALL_SHUFFLES = 2, 5, 50
 """For each column, and for all of them together. Each takes a prediction of every row."""
+
+
+def with_one_seed(candidate: BuiltIn) -> BuiltIn:
+    """A network's seeds rely on the same columns, so in a committee or a blend the first can stand for them all."""
+    if not isinstance(candidate, Mixture):
+        return candidate
+    return Blend([member for member, _ in candidate.parts], candidate.votes)
 
 
 def importance(
@@ -68,12 +79,17 @@ def _shuffled_answers(
     model: Model, x: np.ndarray, donors: np.ndarray, generator: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Labels and probabilities by column, shuffle and row. The first entry is for the rows as they are."""
-    answers, shuffles = [], int(np.clip(ALL_SHUFFLES // len(model.schema.places), FEWEST_SHUFFLES, MOST_SHUFFLES))
-    for places in (None, *model.schema.places.values()):
-        copies = x if places is None else np.tile(x, (shuffles, 1))
-        if places is not None:
-            copies[:, places] = donors[generator.integers(len(donors), size=(len(copies), 1)), places]
+    shuffles = int(np.clip(ALL_SHUFFLES // len(model.schema.places), FEWEST_SHUFFLES, MOST_SHUFFLES))
+    draws = [(own, generator.integers(len(donors), size=(shuffles * len(x), 1))) for own in model.schema.places.values()]
+
+    def answer(draw: tuple | None) -> tuple[np.ndarray, np.ndarray]:
+        copies = x if draw is None else np.tile(x, (shuffles, 1))
+        if draw is not None:
+            places, rows = draw
+            copies[:, places] = donors[rows, places]
         labels, probabilities = model.answers(encode(model.encoding, copies))
         by_shuffle = shuffles, len(x), probabilities.shape[1]
-        answers.append((np.resize(labels, by_shuffle[:2]), np.resize(probabilities.astype(np.float32), by_shuffle)))
+        return np.resize(labels, by_shuffle[:2]), np.resize(probabilities.astype(np.float32), by_shuffle)
+
+    answers = in_parallel(answer, [None, *draws])
     return np.stack([labels for labels, _ in answers]), np.stack([shares for _, shares in answers])

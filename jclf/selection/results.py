@@ -30,7 +30,7 @@ from jclf.selection.comparison import comparison
 from jclf.selection.data_findings import data_findings
 from jclf.selection.findings import Finding, notes_on_stopping, ranking_notes, result_findings, threshold_findings
 from jclf.selection.headline import Headline, about_a_blend, expected_scores
-from jclf.selection.importance import importance
+from jclf.selection.importance import importance, with_one_seed
 from jclf.selection.picking import picked
 from jclf.selection.racing import Stopped
 from jclf.selection.runs import find_candidate, runs_table
@@ -410,7 +410,7 @@ class Results(Shown):
         return self._memo.get(("importance", candidate), lambda: self._importance(candidate)).copy()
 
     def _importance(self, candidate: BuiltIn) -> pd.DataFrame:
-        same, data = self._unchanged(candidate), self.data
+        same, data = with_one_seed(self._unchanged(candidate)), self.data
         capacity = len(data.units.rows)  # so that the refit's compiled programs serve again
         trained = ((fit_rows(data, s.train, same, self.seeds[0], capacity), s.held_out_of(data)) for s in self.splits)
         return importance(trained, data.x[data.units.rows], self.metric, self.positive)

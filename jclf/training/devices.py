@@ -16,6 +16,8 @@ from numpy.typing import DTypeLike
 
 AXIS = "seeds"
 BLOCK_ROWS = 512
+SMALL_CELLS = 200_000
+"""Up to this many rows × columns, compiling a program takes longer than running it."""
 HOST_BYTES = 1_000_000_000
 """What one job may assume of a device that does not say how much memory it has free, such as a CPU."""
 P = ParamSpec("P")
@@ -80,9 +82,11 @@ def rounded_up(size: int, steps: int = 4) -> int:
 
 
 def shared_shape(rows: int, columns: int) -> tuple[int, int]:
-    """A shape to pad to. Small data is padded generously: there compiling costs far more than the wasted work."""
-    if rows * columns > 200_000 or columns > 128:
+    """A shape to pad to. The smallest data is padded most: there compiling costs far more than the wasted work."""
+    if rows * columns > SMALL_CELLS or columns > 128:
         return rows, columns
+    if rows * columns > 8_000:
+        return rounded_up(rows, 8), rounded_up(max(columns, 8), 4)
     return rounded_up(max(rows, 128), 2), rounded_up(max(columns, 8), 1 if columns <= 32 else 2)
 
 

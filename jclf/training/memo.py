@@ -13,12 +13,11 @@ T = TypeVar("T")
 class Memo:
     def __init__(self) -> None:
         self._values: dict[Hashable, Any] = {}
-        self._lock = threading.RLock()
+        self._locks: dict[Hashable, threading.RLock] = {}
 
     def get(self, key: Hashable, work_out: Callable[[], T]) -> T:
-        if key in self._values:  # This need not wait for another that is being worked out.
-            return self._values[key]
-        with self._lock:
+        """A thread waits only for another that is working out the same value."""
+        with self._locks.setdefault(key, threading.RLock()):
             if key not in self._values:
                 self._values[key] = work_out()
             return self._values[key]
