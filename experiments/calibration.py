@@ -67,12 +67,19 @@ def time_series(generator: Generator, rows: int) -> jclf.Dataset:
     return jclf.Dataset(series[:, :5], series[:, 0] + series[:, 5] > 0)
 
 
+def curved(generator: Generator, rows: int) -> jclf.Dataset:
+    """The class follows the product of two of five features, so linear models fall far behind."""
+    x = generator.normal(size=(rows, 5))
+    return jclf.Dataset(x, x[:, 0] * x[:, 1] + 0.3 * generator.normal(size=rows) > 0)
+
+
 class Scenario(NamedTuple):
     draw: Draw
     rows: int
     candidates: list[jclf.Candidate] | None
     is_noise: bool = False
     metric: str = "error"
+    race: bool | None = None
 
 
 SCENARIOS = {
@@ -92,13 +99,17 @@ SCENARIOS = {
     "with a blend: noise, 100 rows": Scenario(gaussian(0), 100, BLENDED, is_noise=True),
     "with a blend: 5 classes, 60 rows": Scenario(gaussian(2.5, classes=5), 60, BLENDED),
     "with a blend: recall of 0.9, 300 rows": Scenario(gaussian(1.7), 300, BLENDED, metric="recall"),
+    "stopping early: curved signal, 600 rows": Scenario(curved, 600, BLENDED, race=True),
+    "stopping early, default grid: curved signal, 2,100 rows": Scenario(curved, 2_100, None),
 }
 
 
 def estimate_and_truth(scenario: Scenario, data: jclf.Dataset, generator: Generator, store: Path) -> tuple:
-    """The winner, the truth, the estimate with its interval, and the estimate before any correction."""
+    """The winner, the truth, the estimate with its interval and before any correction, and how many were stopped."""
     aim: dict = {"recall": 0.9} if scenario.metric == "recall" else {"metric": scenario.metric}
-    results = jclf.sweep(data, scenario.candidates, out=store, score_train=False, progress=False, **aim)
+    results = jclf.sweep(
+        data, scenario.candidates, out=store, score_train=False, progress=False, race=scenario.race, **aim
+    )
     estimate, uncorrected, truth = results.best.score, results.summary()[results.metric][results.best.model], 0.5
     if scenario.metric == "recall":
         estimate, uncorrected = results.operating_point().sensitivity, results.per_class().recall.iloc[1]
@@ -109,7 +120,7 @@ def estimate_and_truth(scenario: Scenario, data: jclf.Dataset, generator: Genera
         truth = 1 - wrong[fresh.y == 1].mean() if scenario.metric == "recall" else wrong.mean()
         if scenario.metric == "roc_auc":
             truth = roc_auc_score(fresh.y, probabilities[:, 1])
-    return results.best.model, truth, *estimate, uncorrected
+    return results.best.model, truth, *estimate, uncorrected, len(results.stopped)
 
 
 def on_real_tables(folder: Path, quick: bool) -> Iterator[dict]:
@@ -136,7 +147,7 @@ def on_simulated_data(name: str, folder: Path, quick: bool) -> Iterator[dict]:
     for repeat in range(1 if quick else 200 if scenario.candidates else 100):
         generator, store = np.random.default_rng([number, repeat]), folder / "store" / f"{number}-{repeat}"
         found = estimate_and_truth(scenario, scenario.draw(generator, scenario.rows), generator, store)
-        names = ["winner", "truth", "headline", "low", "high", "uncorrected"]
+        names = ["winner", "truth", "headline", "low", "high", "uncorrected", "stopped"]
         yield {"scenario": name, "repeat": repeat} | dict(zip(names, found, strict=True))
 
 
@@ -160,12 +171,13 @@ def calibration_table(records: pd.DataFrame, by: str) -> pd.DataFrame:
         "uncorrected": "uncorrected best",
         "covered": "coverage",
         "width": "interval width",
-    }
+    } | ({"stopped": "candidates stopped"} if "stopped" in records else {})
     return groups[list(names)].mean().rename(columns=names).assign(**{"data sets": groups.size()})
 
 
 def tabulate(folder: Path) -> None:
     sweeps, samples, judged = (common.read_records(folder, name) for name in ("sweeps", "samples", "guesses"))
+    sweeps = sweeps.fillna({"stopped": 0})
     by_size = pd.concat([samples.assign(sample=samples.rows.map("{} rows".format)), samples.assign(sample="all")])
     preface = f"""Written by `python -m experiments.calibration`.
 

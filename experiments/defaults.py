@@ -16,14 +16,12 @@ from huggingface_hub.constants import HF_HOME
 
 import jclf
 from experiments import common
+from experiments.benchmarks.inputs import FASHION
 from experiments.claims import write_claims
 from experiments.common import Out, Quick, TablesOnly
 from jclf.cli.process import clean_exits, note
 from jclf.engine.records import environment
 from jclf.readers.builtin.downloads import data_dir
-
-FASHION = Path("/usr/share/datasets/fashion-mnist")
-"""Where Debian's dataset-fashion-mnist puts it."""
 
 
 def command(arguments: list[Any], scratch: Path) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from typing import Annotated
 import pandas as pd
 import typer
 
-from experiments.benchmarks import census, command, explaining, logistic, neighbours, networks, own_modules, small
+from experiments.benchmarks import command, explaining, logistic, neighbours, networks, own_modules, small, untuned
 from experiments.benchmarks.running import compare, describe_run, grow, show
 
-GROUPS = (networks, census, own_modules, neighbours, logistic, command, explaining, small)
+GROUPS = (networks, untuned, own_modules, neighbours, logistic, command, explaining, small)
 WORKS = {name: work for group in GROUPS for name, work in group.WORKS.items()}
 
 

@@ -1,8 +1,13 @@
 """The data that contenders share, as plain arrays."""
 
+from pathlib import Path
+
 import numpy as np
 
 import jclf
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+"""Where Debian's dataset-fashion-mnist puts it."""
 
 
 def mnist_bytes() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

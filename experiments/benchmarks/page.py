@@ -14,8 +14,9 @@ from jclf.report import to_markdown
 
 METHOD = f"""Written by `python -m experiments.benchmarks`. Each contender runs in a process of its own with all the
 cores, and they take turns. R's nnet can use only one. Settings that hold OpenBLAS to an old kernel are unset, and
-the kernels in use are listed. "First" is the first call, with any compiling, and on the census table with the imports
-too. "Later" is the median of the calls after it, of which a peer gets only one if its first takes over {LONG_CALL} s.
+the kernels in use are listed. "First" is the first call, with any compiling, and for the grids of 60 networks with
+the imports too. "Later" is the median of the calls after it, of which a peer gets only one if its first takes
+over {LONG_CALL} s.
 
 Networks train at the default [precision](../../docs/methods.md#precision) unless marked, and their peers in float32.
 scikit-learn has no arctan, so it runs tanh. Memory is the peak of the largest single process, data included, so it

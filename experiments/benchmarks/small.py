@@ -8,7 +8,7 @@ import numpy as np
 
 from experiments.benchmarks.harness import Call, Work
 
-JOBS = {
+JOBS: dict[str, tuple[str, str, dict, str]] = {
     # title: the estimator, where scikit-learn keeps it, its settings, and what is done with it
     "RFE around logistic regression, breast cancer": ("LogisticRegression", "linear_model", {}, "eliminate"),
     "5-fold logistic regression, digits": ("LogisticRegression", "linear_model", {}, "cross-validate"),
@@ -20,6 +20,7 @@ JOBS = {
         "fit",
     ),
     "Perceptron, digits": ("Perceptron", "linear_model", {}, "fit"),
+    "One row at a time through an MLPClassifier": ("MLPClassifier", "neural_network", {"max_iter": 30}, "row by row"),
 }
 
 
@@ -33,6 +34,9 @@ def job(title: str, ours: bool) -> Call:
     warnings.simplefilter("ignore")
     if action == "cross-validate":
         return lambda: np.mean(model_selection.cross_val_score(estimator, x, y))
+    if action == "row by row":
+        estimator.fit(x, y)
+        return lambda: np.mean([estimator.predict(x[row, None])[0] == y[row] for row in range(300)])
     if action == "eliminate":
         estimator = feature_selection.RFE(estimator)
     return lambda: estimator.fit(x, y).score(x, y)
@@ -44,7 +48,10 @@ def accuracies_agree(ours: float, theirs: float) -> tuple[bool, str]:
 
 WORKS = {
     f"small-{number}": Work(
-        title, {"jclf": partial(job, title, True), "scikit-learn": partial(job, title, False)}, accuracies_agree, 1
+        title,
+        {"jclf": partial(job, title, True), "scikit-learn": partial(job, title, False)},
+        accuracies_agree,
+        target=1 / 3 if JOBS[title][-1] == "row by row" else 1,
     )
     for number, title in enumerate(JOBS, 1)
 }

@@ -71,13 +71,12 @@ def _on_the_labels(model: Model, truth: np.ndarray, predicted: np.ndarray) -> It
 def _write_maps(model: Model, images: Queries, folder: Path) -> list[str]:
     """A file's name holds a digest of the picture, so it never replaces another."""
     from jclf.engine.records import digest
-    from jclf.report.pictures import picture_of, png_bytes, with_map
+    from jclf.report.pictures import explained_picture, png_bytes
 
-    shares, paths = model.explain(images).to_numpy()[:, :-1], []
+    shares, paths = model.explain(images).to_numpy(), []
     folder.mkdir(parents=True, exist_ok=True)
     for row, name in enumerate(images.row_names):
-        grid = shares[row].reshape((model.schema.image_shape or ())[:2])
-        picture = with_map(picture_of(model.schema, images, row), grid)
+        picture = explained_picture(model.schema, images, row, shares[row])
         stem = re.sub(r"\W+", "-", Path(str(name)).stem)[:60]
         paths.append(folder / f"{stem}-{digest(np.asarray(picture))[:8]}.png")
         write_atomically(paths[-1], png_bytes(picture))

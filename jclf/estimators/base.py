@@ -44,7 +44,8 @@ class Adapter(ClassifierMixin, BaseEstimator):
                 choices = " or ".join(repr(value) for value in allowed if value != "deprecated")
                 raise InputError(f"jclf's {type(self).__name__} takes {name}={choices}, not {getattr(self, name)!r}.")
         X, y = validate_data(self, X, y, **ARRAYS)
-        check_classification_targets(y)
+        if y.dtype.kind not in "iu":  # Whole numbers always pass, and the check takes a tenth of a small fit.
+            check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if isinstance(sample_weight, numbers.Real):
             sample_weight = np.full(len(y), sample_weight)

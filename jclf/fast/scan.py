@@ -83,7 +83,9 @@ def lowest_scores(
         return jax.lax.map(partial(_lowest_of_block, points=points, score=score, length=length), queries)
 
     shared, split = PartitionSpec(), PartitionSpec(AXIS)
-    return jax.shard_map(all_blocks, mesh=mesh, in_specs=(split, shared), out_specs=split, check_vma=False)(queries, points)
+    return jax.shard_map(all_blocks, mesh=mesh, in_specs=(split, shared), out_specs=split, check_vma=False)(
+        queries, points
+    )
 
 
 def _lowest_of_block(queries: Table, points: Table, score: Score, length: int) -> tuple[Array, Array]:

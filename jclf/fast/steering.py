@@ -15,14 +15,19 @@ import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun, primitives
 from jaxtyping import Array, PyTree
 
+from jclf.core.losses import Batch
+from jclf.training.devices import SMALL_CELLS
 from jclf.training.networks import Setup
 from jclf.training.programs import Steering
 from jclf.training.recipe import kernels
 
 RECENT_JAX = (0, 12, 2)
 WIDE_VECTORS = (("xla_cpu_prefer_vector_width", 512),)
-OWN_SUMS = (("xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"),)
-"""Only matrix products go to XLA's kernel library, where a small sum costs more to start than to do."""
+SHORT_STEPS = (
+    ("xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"),
+    ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
+)
+"""Small sums stay out of XLA's kernel library, and kernels run one after another. Both avoid waiting for a thread."""
 SMALL_NETWORK = 500_000
 COMPILE_QUICKLY = (("xla_backend_optimization_level", 0),)
 """For a module's `init`, which runs once. Optimising its random generators takes far longer than running them."""
@@ -56,15 +61,17 @@ def wide_vectors(*_: Any) -> tuple[tuple[str, Any], ...]:
     return WIDE_VECTORS if has_recent_cpu_kernels() else ()
 
 
-def steering(params: PyTree, in_minibatches: bool, precision: str = "float32", convolves: bool = False) -> Steering:
-    """For training these parameters, at a precision that is usable."""
-    options = wide_vectors()
+def steering(params: PyTree, data: Batch, batch_size: int | None = None, precision: str = "float32") -> Steering:
+    """For training these parameters on these rows, at a precision that is usable."""
+    options, in_minibatches = wide_vectors(), batch_size is not None
+    convolves = any(kernel.ndim > 2 for kernel in kernels(params))
     rewrites: list[Callable[[Callable], Callable]] = []
     is_small = sum(leaf.size for leaf in jax.tree.leaves(params)) < SMALL_NETWORK
     if is_small and in_minibatches and not convolves:
         # Sharing so small an update among cores is slower than doing it on one, as its weights change caches.
         options += (("xla_cpu_multi_thread_eigen", False),)
-        options += OWN_SUMS if jax.__version_info__ >= RECENT_JAX else ()
+    if is_small and (in_minibatches or data.x.size <= SMALL_CELLS) and not convolves:
+        options += SHORT_STEPS if jax.__version_info__ >= RECENT_JAX else ()
     if convolves and jax.default_backend() == "cpu" and not jax.config.jax_disable_jit:
         rewrites.append(with_fast_convolutions)
     if precision == "bfloat16":
@@ -77,8 +84,7 @@ def steering(params: PyTree, in_minibatches: bool, precision: str = "float32", c
 def steered(setup: Setup, precision: str) -> Setup:
     """A network's setup, with the precision that it will really get and the steering that suits it."""
     problem, params, precision = setup.problem, setup.starts[0]["params"], usable_precision(precision)
-    convolves = any(kernel.ndim > 2 for kernel in kernels(params))
-    chosen = steering(params, bool(problem.batch_size), precision, convolves)
+    chosen = steering(params, problem.data, problem.batch_size, precision)
     return setup._replace(
         problem=replace(problem, recipe=replace(problem.recipe, precision=precision, steering=chosen))
     )

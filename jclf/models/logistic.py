@@ -219,7 +219,7 @@ class Logistic(BuiltIn):
             optimizer=optax.sgd if descends else lbfgs,
             settings={"learning_rate": np.float32(self.learning_rate)} if descends else {},
             stopping=Stopping.after(self.epochs, None if descends else 8, self.tolerance),
-            steering=steering(start, in_minibatches=False),
+            steering=steering(start, batch),
         )
         theta, history = train_one(Problem(recipe, batch, rows), start.T, key, context)
         return (basis @ theta.T if basis.ndim == 2 else basis[:, None] * theta.T), history

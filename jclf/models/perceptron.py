@@ -64,14 +64,14 @@ class Perceptron(BuiltIn):
         scaling, outputs = scaling_for(train, self.scale), output_count(train.shape.classes)
         scaled = scaling.apply(train.x, shape=(train.capacity, train.width))
         start = Layer(np.zeros((outputs, scaled.shape[1]), np.float32), np.zeros(outputs, np.float32))
+        data = padded_batch(scaled, train.y, train.weights(self.class_weight))
         recipe = Recipe(
             objective=_objective,
             optimizer=optax.sgd,
             settings={"learning_rate": np.float32(self.learning_rate)},
             stopping=Stopping.after(self.epochs, self.patience or self.epochs, self.tolerance),
-            steering=steering(start, in_minibatches=True),
+            steering=steering(start, data, batch_size=1),
         )
-        data = padded_batch(scaled, train.y, train.weights(self.class_weight))
         (kernel, bias), history = train_one(Problem(recipe, data, len(train), batch_size=1), start, key, context)
         return Fit(scaling._asdict() | {"kernel": kernel.T[: train.x.shape[1]], "bias": bias}, history)
 

@@ -86,7 +86,9 @@ class Trainable(BuiltIn, Bundled):
         """`fit` for each of them, in one run of the loop."""
         job = Job(train, train.x[:0], train.y[:0], [0], score_train=False, score_epochs=False, context=context)
         return {
-            network: Fit(network._params(setup.problem.recipe, result.variables, place, train), result.networks[place][0])
+            network: Fit(
+                network._params(setup.problem.recipe, result.variables, place, train), result.networks[place][0]
+            )
             for setup, result in cls.trained(bundle, [job], key[None])
             for place, alike in enumerate(grouped(bundle, cls.whole_run))
             for network in alike

@@ -14,10 +14,11 @@ import pandas as pd
 
 from jclf.data.arrays import as_frame
 from jclf.data.dataset import Dataset
+from jclf.data.schema import UNSEEN
 from jclf.engine.records import environment
 from jclf.report import charts, sentences
 from jclf.report.paragraph import methods, references
-from jclf.report.pictures import as_image, picture_of, png_bytes, with_map
+from jclf.report.pictures import as_image, explained_picture, picture_of, png_bytes
 from jclf.report.tables import TIE_RULE, kept_by_lasso, network_errors, odds_ratios, ranking, stopped_networks
 from jclf.report.text import cells
 from jclf.scores.metrics import NAMES
@@ -104,9 +105,7 @@ def _maps(results: Results, predictions: pd.DataFrame) -> list[dict[str, Any]]:
         return []
     images, maps = data.subset(rows).as_queries(model.schema), []
     for row, (label, shares) in enumerate(zip(model.predict(images), model.explain(images).to_numpy(), strict=True)):
-        tinted = with_map(
-            picture_of(data.schema, images, row), shares[:-1].reshape((data.schema.image_shape or ())[:2])
-        )
+        tinted = explained_picture(data.schema, images, row, shares)
         maps.append(
             {"picture": _data_uri("image/png", png_bytes(tinted)), "label": label, "name": images.row_names[row]}
         )
@@ -124,6 +123,9 @@ def _mistakes(predictions: pd.DataFrame, data: Dataset) -> list[dict[str, Any]]:
         ]
     shown = as_frame(data.schema, own.x, data.features[:MISTAKE_COLUMNS])
     shown = shown.assign(**{name: texts for name, texts in own.texts.items() if name in shown})
+    for name in shown:
+        if data.schema.columns[place := data.schema.places[name][0]].levels is not None:
+            shown[name] = shown[name].astype(object).mask(own.x[:, place] == UNSEEN, "(new)")
     rows = (list(map(_cell, row)) for row in shown.itertuples(index=False))
     return [mistake | {"cells": row} for mistake, row in zip(mistakes, rows, strict=True)]
 

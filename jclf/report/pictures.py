@@ -43,3 +43,8 @@ def png_bytes(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "PNG")
     return buffer.getvalue()
+
+
+def explained_picture(schema: Schema, images: Queries, row: int, shares: np.ndarray) -> Image.Image:
+    """An image under the map of its row of `Model.explain`, which ends in the baseline."""
+    return with_map(picture_of(schema, images, row), shares[:-1].reshape((schema.image_shape or ())[:2]))

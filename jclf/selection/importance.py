@@ -80,7 +80,9 @@ def _shuffled_answers(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Labels and probabilities by column, shuffle and row. The first entry is for the rows as they are."""
     shuffles = int(np.clip(ALL_SHUFFLES // len(model.schema.places), FEWEST_SHUFFLES, MOST_SHUFFLES))
-    draws = [(own, generator.integers(len(donors), size=(shuffles * len(x), 1))) for own in model.schema.places.values()]
+    draws = [
+        (own, generator.integers(len(donors), size=(shuffles * len(x), 1))) for own in model.schema.places.values()
+    ]
 
     def answer(draw: tuple | None) -> tuple[np.ndarray, np.ndarray]:
         copies = x if draw is None else np.tile(x, (shuffles, 1))

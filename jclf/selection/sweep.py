@@ -122,17 +122,17 @@ def checked_aim(
     metric = metric or ("error" if recall is None else "roc_auc")
     if metric not in NAMES:
         raise InputError(f"Unknown metric {metric!r}. Use one of: {', '.join(NAMES)}.")
-    code = code_of(data.classes, positive) if positive is not None else default_positive(data, data.units.rows)
+    code = code_of(data.classes, positive) if positive is not None else default_positive(data, data.real.rows)
     if recall is not None:
         if not (isinstance(recall, numbers.Real) and 0 < recall < 1):
             raise InputError(f"recall must be a share between 0 and 1, such as 0.9, not {recall!r}.")
         if code is None:
             raise InputError(f"With {len(data.classes)} classes, a recall needs --positive (positive= in Python).")
-        require_positives(recall, np.count_nonzero(data.y[data.units.rows] == code))
+        require_positives(recall, np.count_nonzero(data.y[data.real.rows] == code))
     if coverage is not None:
         if not (isinstance(coverage, numbers.Real) and 0 < coverage < 1):
             raise InputError(f"coverage must be a share between 0 and 1, such as 0.95, not {coverage!r}.")
-        require_rows(coverage, len(data.units.rows))
+        require_rows(coverage, len(data.real.rows))
     return metric, code
 
 

@@ -1,4 +1,4 @@
-"""L-BFGS for several networks at once, with a bisecting search for the weak Wolfe conditions.
+"""L-BFGS for several networks at once: Optax's direction, with a bisecting search for the weak Wolfe conditions.
 
 `optax.lbfgs` searches in an inner loop, where under `vmap` every network waits for the slowest. Here a step tries
 one point for each network, which either accepts it or adjusts its length for the next step.
@@ -16,15 +16,6 @@ from jaxtyping import Array, Float, Int, PyTree
 MEMORY = 10
 
 
-class Memory(NamedTuple):
-    """The last few steps s, and the changes y that they made in the gradient. A new pair replaces the oldest."""
-
-    s: Float[Array, "memory size"]
-    y: Float[Array, "memory size"]
-    rho: Float[Array, " memory"]
-    """1 / s·y, or 0 for an empty pair, which then has no effect."""
-
-
 class LineSearch(NamedTuple):
     """One network's last accepted point, and its search for the next along `direction`."""
 
@@ -35,7 +26,7 @@ class LineSearch(NamedTuple):
     length: Float[Array, ""]
     too_short: Float[Array, ""]
     too_long: Float[Array, ""]
-    memory: Memory
+    memory: Any
 
 
 class Searches(NamedTuple):
@@ -90,19 +81,19 @@ def places(params: PyTree, owners: PyTree) -> dict[str, np.ndarray]:
 def _first_search(point: Array) -> LineSearch:
     """An infinite loss and no direction make the first step accept the starting point."""
     zero, still = jnp.zeros((), point.dtype), jnp.zeros_like(point)
-    pairs = jnp.zeros((MEMORY, len(point)), point.dtype)
-    memory = Memory(pairs, pairs, pairs[:, 0])
+    memory = optax.scale_by_lbfgs(MEMORY).init(point)
     return LineSearch(point, zero + jnp.inf, still, still, zero + 1, zero, zero + jnp.inf, memory)
 
 
 def _judge(old: LineSearch, trial: Array, loss: Array, gradient: Array, count: Array) -> LineSearch:
-    slope = _dot(old.gradient, old.direction)
+    slope = old.gradient @ old.direction
     fell = loss <= old.loss + 1e-4 * old.length * slope
-    flattened = _dot(gradient, old.direction) >= 0.9 * slope
+    flattened = gradient @ old.direction >= 0.9 * slope
     accept = fell & flattened
     point, gradient = jnp.where(accept, trial, old.point), jnp.where(accept, gradient, old.gradient)
-    # A rejection stores an empty pair. That keeps every network writing to the same slot, so `vmap` needs no scatter.
-    ascent, memory = newton_step(old.memory, point - old.point, gradient - old.gradient, gradient, count)
+    # A rejection stores an empty pair, which Optax ignores. That keeps every network writing to the same slot of its
+    # memory, so `vmap` needs no scatter.
+    ascent, memory = optax.scale_by_lbfgs(MEMORY).update(gradient, old.memory._replace(count=count), point)
     too_short = jnp.where(accept, 0, jnp.where(fell, old.length, old.too_short))
     too_long = jnp.where(accept, jnp.inf, jnp.where(fell, old.too_long, old.length))
     retry = jnp.where(jnp.isinf(too_long), 4 * old.length, too_short + (too_long - too_short) / 3)
@@ -116,30 +107,3 @@ def _judge(old: LineSearch, trial: Array, loss: Array, gradient: Array, count: A
         too_long=too_long,
         memory=memory,
     )
-
-
-def newton_step(memory: Memory, s: Array, y: Array, gradient: Array, count: Array) -> tuple[Array, Memory]:
-    """Remember the pair, and apply the inverse Hessian that the pairs imply (Nocedal and Wright, algorithm 7.4)."""
-    newest, curvature = count % MEMORY, _dot(s, y)
-    rho = jnp.where(curvature == 0, 0, 1 / jnp.where(curvature == 0, 1, curvature))
-    memory = Memory(*(jax.lax.dynamic_update_index_in_dim(*each, newest, 0) for each in zip(memory, (s, y, rho))))
-
-    def backward(q: Array, slot: Array) -> tuple[Array, Array]:
-        alpha = memory.rho[slot] * _dot(memory.s[slot], q)
-        return q - alpha * memory.y[slot], alpha
-
-    def forward(r: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
-        slot, alpha = pair
-        return r + (alpha - memory.rho[slot] * _dot(memory.y[slot], r)) * memory.s[slot], None
-
-    oldest_first = (newest + 1 + jnp.arange(MEMORY)) % MEMORY
-    q, alphas = jax.lax.scan(backward, gradient, oldest_first, reverse=True)
-    # With no pair to go by, the first step has a length of at most 1.
-    first_scale = 1 / jnp.sqrt(jnp.maximum(1, _dot(gradient, gradient)))
-    scale = jnp.where(count == 0, first_scale, jnp.where(curvature == 0, 1, curvature / jnp.maximum(_dot(y, y), 1e-37)))
-    return jax.lax.scan(forward, scale * q, (oldest_first, alphas))[0], memory
-
-
-def _dot(a: Array, b: Array) -> Float[Array, ""]:
-    """Under `vmap`, `a @ b` is a batch of tiny matrix products, which on a CPU would be most of a step's time."""
-    return jnp.sum(a * b)

@@ -14,12 +14,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jclf.core.losses import Batch
 from jclf.core.training import TrainState, minibatch
-from jclf.training.devices import AXIS, full_precision, in_blocks, on_accelerator, replicate, shard
+from jclf.training.devices import AXIS, full_precision, in_blocks, on_accelerator, replicate
 from jclf.training.identity import traced_as
 from jclf.training.job import Context
 from jclf.training.programs import program
@@ -154,11 +154,13 @@ def _loss_and_error(recipe: Recipe, variables: PyTree, data: Batch | None, like:
     return losses @ data.weights, wrong.astype(like.dtype) @ data.weights
 
 
-@program()
-def start(problem: Problem, keys: PRNGKeyArray, variables: PyTree) -> SeedState:
+@program(static_argnums=(3,))
+def start(problem: Problem, keys: PRNGKeyArray, variables: PyTree, mesh: Mesh) -> SeedState:
+    """The seeds before training, shared out among the devices."""
     one_seed: Callable = jax.vmap(before_training, in_axes=(0, None, 0)) if problem.has_folds else before_training
     with traced_as(problem.recipe.identity):
-        return jax.vmap(one_seed, in_axes=(None, 0, 0))(problem, keys, variables)
+        seeds = jax.vmap(one_seed, in_axes=(None, 0, 0))(problem, keys, variables)
+    return jax.lax.with_sharding_constraint(seeds, NamedSharding(mesh, PartitionSpec(AXIS)))
 
 
 @program(hints=lambda problem, *_: problem.recipe.steering.options, static_argnums=(4,), donate_argnums=(1,))
@@ -193,7 +195,7 @@ def run(
     so it runs for a moment at a time. Where the pauses fall has no effect on the result.
     """
     mesh, problem = context.mesh, replicate(problem, context.mesh)
-    seeds = shard(start(problem, *shard((keys, variables), mesh)), mesh)
+    seeds = start(problem, keys, variables, mesh)
     done, epochs_at_once, running, curves = 0, 1, True, []
     # When every core is busy, XLA can hold each step's scratch memory until the loop returns, so many small steps
     # must pause often. Full-batch steps must not, as their large buffers are set up again after each pause.

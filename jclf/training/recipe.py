@@ -172,4 +172,4 @@ class Recipe:
 
 
 def kernels(params: PyTree) -> list[Array]:
-    return [leaf for path, leaf in jax.tree.leaves_with_path(params) if path[-1] == jax.tree_util.DictKey("kernel")]
+    return [leaf for path, leaf in jax.tree.leaves_with_path(params) if path[-1:] == (jax.tree_util.DictKey("kernel"),)]

@@ -31,8 +31,9 @@ class Scaling(NamedTuple):
     def apply(self, x: Encoded, dtype: DTypeLike = np.float32, shape: tuple[int, int] | None = None) -> np.ndarray:
         """Scale `x`, padding it with zeros to `shape`."""
         scaled = aligned_zeros(shape or x.shape, dtype)
+        changes = self.centre.any() or (self.stretch != 1).any()
         for rows in row_blocks(x):
-            scaled[rows, : x.shape[1]] = (x[rows] - self.centre) * self.stretch
+            scaled[rows, : x.shape[1]] = (x[rows] - self.centre) * self.stretch if changes else x[rows]
         return scaled
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from jclf.fast import search as module
-from jclf.fast.shortlist import rounded_shortlist
+from jclf.fast.shortlist import TAXICAB, rounded_shortlist
 from jclf.fast.votes import sorted_order
 from jclf.training.devices import local_mesh
 
@@ -86,3 +86,10 @@ def test_rows_are_sorted_column_by_column(seed, rows, columns):
     order, fresh = sorted_order(x)
     assert order.tolist() == sorted(range(rows), key=lambda row: x[row].tolist())
     np.testing.assert_array_equal(x[order][fresh], np.unique(x + 0, axis=0))
+
+
+@pytest.mark.parametrize("features", [9, 16, 33])
+def test_the_scan_of_manhattan_distances_is_the_formula(features):
+    queries, points = np.random.default_rng(0).normal(size=(2, 20, features)).astype(np.float32)
+    expected = np.abs(queries[:, None] - points[None]).sum(axis=2)
+    np.testing.assert_allclose(TAXICAB.of_rows(queries, points), expected, rtol=1e-5)

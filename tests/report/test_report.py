@@ -94,6 +94,14 @@ def test_with_many_classes_the_report_lists_the_commonest_mistakes():
     assert 'class="confusion' not in page
 
 
+def test_a_mistake_tells_a_new_category_from_a_blank():
+    rows = pd.DataFrame({"size": np.arange(40.0) % 10, "port": ["north", "south"] * 20})
+    new = pd.DataFrame({"size": [0.0, 1.0, 9.0], "port": ["east", None, "north"]})
+    data = jclf.Dataset(rows, rows["size"] > 4, test=(new, [True, True, True]), independent_rows=True)
+    page = report.to_html(jclf.sweep(data, jclf.Logistic()))
+    assert page.count("(new)") == 1
+
+
 def test_the_reports_network_table_averages_over_nothing_but_seeds_and_folds(iris):
     networks = jclf.grid(jclf.MLP, hidden=2, l2=[0.03, 30], epochs=30)
     results = jclf.sweep(iris, networks, train_sizes=[0.1])

@@ -71,10 +71,10 @@ def test_one_bundle_with_many_seeds_keeps_every_host_busy(iris, accelerator, cv)
 def test_running_out_of_memory_leads_to_smaller_jobs_and_the_same_records(iris, accelerator, monkeypatch):
     expected, start, room = jclf.sweep(iris, PACKED, seeds=3, cv=2).runs, loop.start, [2]
 
-    def cramped(problem, keys, variables):
+    def cramped(problem, keys, *rest):
         if len(keys) * (1 + problem.has_folds) > room[0]:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.")
-        return start(problem, keys, variables)
+        return start(problem, keys, *rest)
 
     monkeypatch.setattr(loop, "start", cramped)
     pd.testing.assert_frame_equal(jclf.sweep(iris, PACKED, seeds=3, cv=2).runs, expected, rtol=1e-4)

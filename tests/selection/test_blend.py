@@ -11,6 +11,8 @@ from sklearn.dummy import DummyClassifier
 import jclf
 from jclf import report
 from jclf.selection import blending
+from jclf.selection.importance import with_one_seed
+from jclf.training import loop
 
 SINGLES = [jclf.Logistic(), *jclf.grid(jclf.KNN, k=[1, 3, 10, 30]), jclf.MLP(3, epochs=30)]
 
@@ -169,3 +171,25 @@ def test_on_a_sequence_the_shuffled_score_has_weights_of_its_own():
     series = lfilter([1], [1, -0.97], rng.normal(size=(600, 6)), axis=0)
     results = jclf.sweep(jclf.Dataset(series[:, :5], series[:, 0] + series[:, 5] > 0), jclf.Blend(SINGLES[:5]))
     assert results.best.shuffled.value < results.best.error - 0.05
+
+
+def test_members_that_share_a_run_are_those_trained_alone(iris, monkeypatch):
+    annealed = jclf.grid(jclf.AnnealedMLP, hidden=4, cycles=[3, 1], epochs=15)
+    packed = jclf.grid(jclf.MLP, hidden=[5, 2], activation=["arctan", "logistic"], solver="adam", epochs=5)
+    members, runs, run = [*packed, jclf.KNN(), *annealed], [], loop.run
+    alone = np.array([jclf.fit(iris, member).predict_proba(iris) for member in members])
+    monkeypatch.setattr(loop, "run", lambda *arguments: runs.append(1) or run(*arguments))
+    together = jclf.fit(iris, jclf.Blend(members, range(1, 8))).predict_proba(iris)
+    np.testing.assert_allclose(together, np.average(alone, axis=0, weights=range(1, 8)), atol=1e-5)
+    assert len(runs) == 2
+
+
+def test_importance_trains_one_seed_of_each_network_and_keeps_their_shares():
+    network = jclf.MLP(8, "tanh", epochs=60)
+    blend = jclf.Blend([jclf.Committee(network, size=3), jclf.Logistic()], [3, 1])
+    assert with_one_seed(blend).parts == [(network, 0), (jclf.Logistic(), 0)]
+    assert with_one_seed(blend).votes == pytest.approx([0.75, 0.25])
+    x = np.random.default_rng(0).normal(size=(400, 4))
+    table = jclf.sweep(jclf.Dataset(x, x[:, 1] * x[:, 3] > 0), blend).importance()
+    assert set(table.index[:2]) == {"x1", "x3"}
+    assert table.importance.iloc[1] > 0.3 > 0.05 > table.importance.iloc[2]

@@ -79,11 +79,12 @@ def points_of(rows: Rows, order: Int[np.ndarray, " some"]) -> Points:
 
 def sketch(x: Num[np.ndarray, "rows columns"], sample: np.ndarray, scaled: bool = True, dimensions: int = 12) -> Points:
     """The rows in a few dimensions, where neighbours are quick to find. Distances and straight lines survive."""
-    sample = sample.astype(np.float64)
-    centre, spread = np.median(sample, axis=0), np.ones(x.shape[1])
+    rising = np.sort(np.ascontiguousarray(sample.T, np.float64), axis=1)  # Quantiles are then quick to find.
+    centre, spread = np.median(rising, axis=1), np.ones(x.shape[1])
     if scaled:
-        tame = sample.clip(*np.quantile(sample, [0.02, 0.98], axis=0))
-        spread = np.where(np.ptp(tame, axis=0) > 0, tame.std(axis=0), np.ptp(x, axis=0).astype(np.float64))
+        tame = rising.clip(*np.quantile(rising, [0.02, 0.98], axis=1, keepdims=True))
+        spread, is_flat = tame.std(axis=1), ~(tame[:, -1] > tame[:, 0])
+        spread[is_flat] = np.ptp(x[:, is_flat], axis=0)
     if x.shape[1] <= dimensions:
         directions = np.eye(x.shape[1])
     else:
