@@ -175,7 +175,7 @@ def test_on_a_sequence_the_shuffled_score_has_weights_of_its_own():
 
 def test_members_that_share_a_run_are_those_trained_alone(iris, monkeypatch):
     annealed = jclf.grid(jclf.AnnealedMLP, hidden=4, cycles=[3, 1], epochs=15)
-    packed = jclf.grid(jclf.MLP, hidden=[5, 2], activation=["arctan", "logistic"], solver="adam", epochs=5)
+    packed = jclf.grid(jclf.MLP, hidden=[5, 2], activation=["arctan", "logistic"], learning_rate=0.1, epochs=9)
     members, runs, run = [*packed, jclf.KNN(), *annealed], [], loop.run
     alone = np.array([jclf.fit(iris, member).predict_proba(iris) for member in members])
     monkeypatch.setattr(loop, "run", lambda *arguments: runs.append(1) or run(*arguments))
