@@ -160,7 +160,7 @@ def series(rng: Generator) -> pd.DataFrame:
 
 
 def subjects_in_turn(rng: Generator) -> pd.DataFrame:
-    each = rng.choice([2, 4, 10])
+    each = int(rng.choice([2, 4, 10]))
     x, y = weak_signal(rng, max(40, row_count(rng) // each))
     who = np.arange(len(y)).repeat(each)
     return table(x[who] + 0.25 * x.std(axis=0) * rng.normal(size=x[who].shape), y[who])

@@ -1,7 +1,5 @@
 """Plain arrays as features, and new rows of any kind in the layout of an existing schema."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any

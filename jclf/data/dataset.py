@@ -1,7 +1,5 @@
 """`Dataset`: features and labels, validated once, in the one layout that the rest of jclf reads."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cached_property

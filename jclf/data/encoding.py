@@ -3,8 +3,6 @@
 An encoding is learned from one split's training rows, so held-out rows never shape it.
 """
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
@@ -216,7 +214,7 @@ def _levels_seen(codes: Float[np.ndarray, " rows"], pooled: bool) -> list[int]:
     blank, counts = np.isnan(codes), np.bincount(codes[codes >= 0].astype(np.intp))
     seen = np.flatnonzero(counts).tolist()
     if pooled:  # Levels that tie for the last place all go, so that no name decides.
-        too_few = max(FEWEST_IN_A_LEVEL - 1, np.sort(counts)[:-MOST_LEVELS].max(initial=0))
+        too_few = max(FEWEST_IN_A_LEVEL - 1, int(np.sort(counts)[:-MOST_LEVELS].max(initial=0)))
         seen = [*np.flatnonzero(counts > too_few).tolist(), RARE]
     return [*seen, BLANK] if blank.any() or not seen else seen
 

@@ -1,7 +1,5 @@
 """Values that deserve a word: blanks, extremes, columns that vary only by rounding, and the unheard-of."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from itertools import islice
 

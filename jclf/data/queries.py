@@ -1,7 +1,5 @@
 """`Queries`: new rows in the layout of the training data."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """What the columns of a data set mean: all that is needed to read new rows the same way."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from math import prod

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Container, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from jclf.engine.bundles import all_bundles
 from jclf.engine.plan import Plan
@@ -14,7 +14,6 @@ from jclf.training.examples import Form, Shape
 from jclf.training.grouping import grouped
 from jclf.training.workers import is_serial
 
-T = TypeVar("T")
 BUNDLES_IN_A_WAVE = programs.KEPT // 2
 """A wave of bundles goes through every split before the next begins, so that their programs are still kept."""
 MOST_FOLDS = 10
@@ -121,5 +120,5 @@ def _parts(
         yield from (alike[0]._replace(splits=splits) for splits in _chunks([job.splits[0] for job in alike], folds))
 
 
-def _chunks(items: Sequence[T], size: int) -> list[list[T]]:
+def _chunks[T](items: Sequence[T], size: int) -> list[list[T]]:
     return [list(items[start : start + size]) for start in range(0, len(items), size)]

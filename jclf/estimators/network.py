@@ -114,9 +114,9 @@ class MLPClassifier(ProbabilityAdapter):
         return [unscaled_layer(self.model_.params, *first), *later]
 
     def _answers(self, rows: np.ndarray) -> tuple[Labels, Probabilities]:
-        model, given = self.model_, list(map(Layer, self.coefs_, self.intercepts_))
+        model, given = self.model_, list(map(Layer, self.coefs_, self.intercepts_, strict=True))
         trained = model.params.memo.get("layers in the user's units", self._trained_layers)
-        if not all(map(np.array_equal, chain(*given), chain(*trained))):
+        if not all(map(np.array_equal, chain(*given), chain(*trained), strict=True)):
             unscaled = {"centre": np.zeros(rows.shape[1]), "stretch": np.ones(rows.shape[1])}
             model = replace(model, params=Params(model.params | unscaled | flat_variables(as_variables(given))))
         return model.answers(rows)

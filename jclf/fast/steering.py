@@ -1,4 +1,4 @@
-"""Steer XLA to its fast kernels. Every option for the compiler, and every test of a version or a chip, is here.
+"""Steer XLA to its fast kernels. Every option for the compiler, and every test of a chip, is here.
 
 Each of these gains at least a tenth on the work that it is for: docs/methods.md has the figures.
 """
@@ -21,7 +21,6 @@ from jclf.training.networks import Setup
 from jclf.training.programs import Steering
 from jclf.training.recipe import kernels
 
-RECENT_JAX = (0, 12, 2)
 WIDE_VECTORS = (("xla_cpu_prefer_vector_width", 512),)
 SHORT_STEPS = (
     ("xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"),
@@ -35,12 +34,9 @@ COMPILE_QUICKLY = (("xla_backend_optimization_level", 0),)
 
 @cache
 def has_recent_cpu_kernels() -> bool:
-    """Whether the CPU has 512-bit vectors and bfloat16 products, and JAX uses them well. Only Linux is asked.
-
-    JAX 0.10 is often slower with those products, and computes arctan wrongly in those vectors.
-    """
+    """Whether the CPU has 512-bit vectors and bfloat16 products. Only Linux is asked."""
     flags = Path("/proc/cpuinfo")
-    return jax.__version_info__ >= RECENT_JAX and flags.exists() and "avx512_bf16" in flags.read_text()
+    return flags.exists() and "avx512_bf16" in flags.read_text()
 
 
 def has_fast_bfloat16() -> bool:
@@ -71,7 +67,7 @@ def steering(params: PyTree, data: Batch, batch_size: int | None = None, precisi
         # Sharing so small an update among cores is slower than doing it on one, as its weights change caches.
         options += (("xla_cpu_multi_thread_eigen", False),)
     if is_small and (in_minibatches or data.x.size <= SMALL_CELLS) and not convolves:
-        options += SHORT_STEPS if jax.__version_info__ >= RECENT_JAX else ()
+        options += SHORT_STEPS
     if convolves and jax.default_backend() == "cpu" and not jax.config.jax_disable_jit:
         rewrites.append(with_fast_convolutions)
     if precision == "bfloat16":

@@ -52,7 +52,8 @@ def effects(predict: Predict, schema: Schema, x: Rows, column: str, known: Rows)
     if not len(values):
         raise InputError(f"{name!r} is blank in all the rows, so there is no value to try.")
 
-    totals, step = 0.0, max(1, CELLS_AT_ONCE // (len(values) * x.shape[1]))
+    totals: Any = 0.0
+    step = max(1, CELLS_AT_ONCE // (len(values) * x.shape[1]))
     for first in range(0, len(x), step):
         changed = np.tile(x[first : first + step].astype(float), (len(values), 1, 1))
         changed[np.arange(len(values)), :, places] = values[:, None]

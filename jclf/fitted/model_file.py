@@ -119,7 +119,7 @@ def saved_label(saved: Mapping[str, Any]) -> str:
     """As near to the label that it had as its JSON allows."""
     try:
         return repr(saved_candidate(saved, {}, ""))
-    except (InputError, TypeError):  # a scikit-learn estimator, or a class that is not imported
+    except InputError, TypeError:  # a scikit-learn estimator, or a class that is not imported
         return saved["settings"].get("estimator", {}).get("code", saved["kind"])
 
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +26,6 @@ from jclf.training.job import Context
 from jclf.training.memo import Params
 from jclf.training.workers import in_parallel
 
-Shares = TypeVar("Shares", np.ndarray, Array)
 Part = tuple[BuiltIn, int]
 """A model and its seed."""
 
@@ -59,7 +58,7 @@ class Mixture(BuiltIn):
         """Whether its votes are known."""
         return True
 
-    def joint_probabilities(self, of_parts: Sequence[Shares]) -> Shares:
+    def joint_probabilities[Shares: (np.ndarray, Array)](self, of_parts: Sequence[Shares]) -> Shares:
         """Whether the parts were trained by `fit`, or are a sweep's runs."""
         votes = self.votes
         weighted = [vote * shares for vote, shares in zip(votes, of_parts, strict=True)]

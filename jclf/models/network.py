@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, wraps
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import flax.linen as nn
 import jax
@@ -33,10 +33,8 @@ from jclf.training.recipe import Recipe, kernels
 from jclf.training.stopping import Stopping
 from jclf.training.tracing import check_schedule
 
-Kind = TypeVar("Kind", bound=type)
 
-
-def _with_optimizer_settings(kind: Kind) -> Kind:
+def _with_optimizer_settings[Kind: type](kind: Kind) -> Kind:
     """Let the dataclass take keywords beyond its fields, and keep them as `optimizer_settings`."""
     init, own = kind.__init__, {each.name for each in fields(kind)}  # type: ignore[misc]
 

@@ -161,7 +161,7 @@ class ScikitLearn(BuiltIn):
 
         try:
             return Hasher().hash(self.estimator), tuple(other_code)
-        except (PicklingError, TypeError):  # It holds something like an open file.
+        except PicklingError, TypeError:  # It holds something like an open file.
             return "", (self.estimator,)
 
     def __eq__(self, other: object) -> bool:

@@ -1,7 +1,5 @@
 """Bytes and arrays from files. Archives are read in memory, within the limits, and never extracted."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import io

@@ -1,7 +1,5 @@
 """Hidden rows and columns of a worksheet. The workbook parser reads them like any others, and does not say so."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree

@@ -1,7 +1,5 @@
 """Image files of any size and colour mode, as one array of values from 0 to 255."""
 
-from __future__ import annotations
-
 import warnings
 import zlib
 from collections import Counter

@@ -1,7 +1,5 @@
 """Find the table in a sheet: below any title, above any footer, with or without a header."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Images that a table lists: a column of file names, with or without their endings, beside their labels."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path

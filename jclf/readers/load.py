@@ -1,7 +1,5 @@
 """`load`: a `Dataset` from a file, a folder, a DataFrame or the name of a built-in set."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import chain

@@ -1,7 +1,5 @@
 """New rows, read the way that the training data was."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from os import PathLike

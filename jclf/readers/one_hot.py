@@ -46,7 +46,8 @@ def with_one_target(table: Table, names: Sequence[str], target: str | None = Non
             "predicts one class for each row, so choose one of these columns with --target."
         )
     target = target or distinct_names([*table.names, "class"])[-1]
-    labels = np.where(flags.any(axis=1), np.array(names, object)[flags.argmax(axis=1)], None)
+    labels = np.array(names, object)[flags.argmax(axis=1)]
+    labels[~flags.any(axis=1)] = None
     note = Note("target", f"Read the 0/1 columns {listing(names)} as one column of classes, {target!r}.")
     return replace(
         table, frame=table.frame.drop(columns=list(names)).assign(**{target: labels}), notes=(*table.notes, note)

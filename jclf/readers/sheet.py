@@ -1,7 +1,5 @@
 """A text file or a worksheet as a grid of texts, before anything is known about its header."""
 
-from __future__ import annotations
-
 import csv
 import io
 import math

@@ -1,7 +1,5 @@
 """Tell what kind of thing a path is, and read it as a table or as named arrays."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Table formats that carry their own types, each through its library's reader."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections.abc import Callable, Collection

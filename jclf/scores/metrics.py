@@ -92,7 +92,8 @@ def row_losses(
     metric: str, truth: Labels, predicted: Labels, probabilities: Probabilities
 ) -> Float[np.ndarray, " rows"]:
     if metric == "log_loss":
-        return -np.log(np.maximum(probabilities[np.arange(len(truth)), truth], SMALLEST_PROBABILITY), dtype=np.float64)
+        of_truth = probabilities[np.arange(len(truth)), truth]
+        return -np.log(np.maximum(of_truth, SMALLEST_PROBABILITY), dtype=np.float64)
     return (predicted != truth).astype(np.float64)
 
 

@@ -50,7 +50,8 @@ def comparable_scores(is_positive: Flags, scores: np.ndarray, folds: Folds) -> F
         return scores
     places = np.empty(len(scores))
     for rows in parts:
-        others = np.sort(scores[rows[~is_positive[rows]]] if not is_positive[rows].all() else scores[rows])
+        negatives = rows if is_positive[rows].all() else rows[~is_positive[rows]]
+        others = np.sort(scores[negatives])
         beaten = np.searchsorted(others, scores[rows], "left") + np.searchsorted(others, scores[rows], "right")
         places[rows] = beaten / (2 * len(others))
     return np.where(np.isnan(scores), np.nan, places)

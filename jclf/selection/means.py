@@ -15,9 +15,12 @@ class Means(pd.DataFrame):
             return [*_cell_key(means.index[i], means.columns[j], means.iat[i, j]), remark]
 
         table = cls(means)
-        table.attrs["spread"] = [entry(i, j, float(spreads.iat[i, j])) for i, j in np.argwhere(spreads.notna())]
+        table.attrs["spread"] = [
+            entry(i, j, float(spreads.iat[i, j])) for i, j in np.argwhere(spreads.notna()).tolist()
+        ]
         table.attrs["failed"] = [
-            entry(i, j, failed_seeds(int(failed.iat[i, j]), int(seeds.iat[i, j]))) for i, j in np.argwhere(failed > 0)
+            entry(i, j, failed_seeds(int(failed.iat[i, j]), int(seeds.iat[i, j])))
+            for i, j in np.argwhere(failed > 0).tolist()
         ]
         return table
 

@@ -80,7 +80,7 @@ def judged(
     asked = x if asks_all else x[np.linspace(0, rows - 1, min(rows, BLOCK_ROWS), dtype=int)]
     predicted = answers.predictions(asked)[:, :rows]
     one_class, verdicts = np.ptp(predicted, axis=1) == 0, []
-    shares = answers.probabilities(x)[:, :rows] if one_class.any() else np.empty(0)
+    shares = answers.probabilities(x)[:, :rows] if one_class.any() else np.empty((0, 0, 0))
     for network, history in enumerate(histories):
         if history.status == "diverged" or predicted[network].min() < 0:
             history = history._replace(status="diverged")
@@ -94,5 +94,6 @@ def judged(
 def _knows_only_the_shares(probabilities: Float[np.ndarray, "rows classes"], y: Labels, weights: np.ndarray) -> bool:
     """Whether the log loss is hardly under that of guessing the class shares."""
     shares = np.bincount(y, weights) / weights.sum()
-    loss = -weights @ np.log(np.maximum(probabilities[np.arange(len(y)), y], 1e-30))
+    of_truth = probabilities[np.arange(len(y)), y]
+    loss = -weights @ np.log(np.maximum(of_truth, 1e-30))
     return bool(loss > -0.98 * weights @ np.log(shares[y]))

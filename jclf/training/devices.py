@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,6 @@ SMALL_CELLS = 200_000
 """Up to this many rows × columns, compiling a program takes longer than running it."""
 HOST_BYTES = 1_000_000_000
 """What one job may assume of a device that does not say how much memory it has free, such as a CPU."""
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 def cores() -> int:
@@ -127,7 +125,7 @@ def shard(tree: PyTree, mesh: Mesh) -> PyTree:
     return jax.device_put(tree, NamedSharding(mesh, PartitionSpec(AXIS)))
 
 
-def full_precision(function: Callable[P, T]) -> Callable[P, T]:
+def full_precision[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Keep float32 products in float32. By default recent GPUs round them to TF32, and TPUs to bfloat16."""
 
     @wraps(function)

@@ -1,12 +1,9 @@
 """Sort things into groups."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def grouped[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     """In the order in which their keys first appear."""
     groups: dict[Hashable, list[T]] = {}
     for item in items:

@@ -3,11 +3,9 @@
 import threading
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-T = TypeVar("T")
 
 
 class Memo:
@@ -15,7 +13,7 @@ class Memo:
         self._values: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.RLock] = {}
 
-    def get(self, key: Hashable, work_out: Callable[[], T]) -> T:
+    def get[T](self, key: Hashable, work_out: Callable[[], T]) -> T:
         """A thread waits only for another that is working out the same value."""
         with self._locks.setdefault(key, threading.RLock()):
             if key not in self._values:

@@ -7,14 +7,11 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import TypeVar
 
 import jax
 
 from jclf.training.devices import cores
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _serial = ContextVar("serial", default=False)
 _stops: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
 
@@ -41,7 +38,9 @@ def stop_if_cancelled() -> None:
         raise CancelledError
 
 
-def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], at_once: int | None = None) -> list[Result]:
+def in_parallel[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], at_once: int | None = None
+) -> list[Result]:
     """`work` on each item, by default on as many at once as there are cores.
 
     The caller takes items too, and the pool helps as it has threads to spare. So calls can nest without a deadlock.

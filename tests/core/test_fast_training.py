@@ -222,9 +222,7 @@ def test_the_memory_estimate_covers_what_xla_allots_without_dwarfing_it(settings
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_compilers_hints_change_no_function(dtype):
-    """Wherever JAX is new enough for them, whatever this processor would choose."""
-    if jax.__version_info__ < steering.RECENT_JAX:
-        pytest.skip("this JAX gets no hints")
+    """Whatever this processor would choose. An earlier JAX computed arctan wrongly in wide vectors."""
     names = ["arctan", "tanh", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sqrt", "cbrt", "arcsinh", "cosh"]
     x = np.linspace(0.01, 1.5, 4_099, dtype=dtype)
 

@@ -184,7 +184,7 @@ def test_single_quotes_are_quotes_unless_they_are_apostrophes(tmp_path, cells, c
 @pytest.mark.parametrize("spelling", ["{:02}{:02}", "{:02}{:02}00"])
 def test_zero_padded_times_are_hours_and_other_padded_numbers_are_asked_about(tmp_path, spelling):
     hours, minutes = np.divmod(np.random.default_rng(0).choice(24 * 60, 80, replace=False), 60)
-    frame = pd.DataFrame({"at": map(spelling.format, hours, minutes), "b": 0.5, "y": hours < 12})
+    frame = pd.DataFrame({"at": map(spelling.format, hours, minutes, strict=True), "b": 0.5, "y": hours < 12})
     frame.to_csv(tmp_path / "t.csv", index=False)
     data = jclf.load(tmp_path / "t.csv")
     np.testing.assert_allclose(data.x[:, 0], hours + minutes / 60)

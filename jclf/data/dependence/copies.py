@@ -90,7 +90,7 @@ def _is_full_design(distinct: Num[np.ndarray, "rows columns"]) -> bool:
     factors = sorted((np.unique(column, return_inverse=True)[1] for column in distinct.T[:100]), key=np.max)
     cells, count, used = np.zeros(len(distinct), np.intp), 1, 0
     for codes in factors:
-        levels = codes.max() + 1
+        levels = int(codes.max()) + 1
         if levels > 1 and count * levels <= len(distinct) and len(np.unique(cells * levels + codes)) == count * levels:
             cells, count, used = cells * levels + codes, count * levels, used + 1
     return used > 1 and count == len(distinct)

@@ -4,8 +4,6 @@ A rule may raise a suspicion, by comparing the table with honest data of its sha
 model then tries both readings (`consequence.py`), and only a suspicion that changes the answer is acted on.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 

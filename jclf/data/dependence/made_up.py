@@ -97,7 +97,8 @@ def _proven(x: Num[np.ndarray, "rows columns"], cloud: _Cloud) -> Int[np.ndarray
     in_digits = x / _last_digits(x)
     segments = _closest_segments(in_digits, cloud, suspects, real)
     on_line = segments.miss <= 1
-    count, near_misses = on_line.sum(), np.count_nonzero(segments.miss <= 3) - on_line.sum()
+    count = int(on_line.sum())
+    near_misses = int(np.count_nonzero(segments.miss <= 3)) - count
     # Rows that merely follow a line or a curve miss it by all sorts of amounts, and their neighbours follow it too.
     if count < max(10, len(suspects) / 2, 4 * near_misses) or np.median(segments.clearance[on_line]) < 3:
         return suspects[:0]

@@ -30,7 +30,7 @@ def find_altered_copies(rows: Rows, identical: Codes, copies: Codes | None) -> C
         matches = pixel_match(rows, ones, others) > MATCH
         if not matches.any():
             break
-        codes = linked(codes.max() + 1, codes[ones[matches]], codes[others[matches]])[codes]
+        codes = linked(int(codes.max()) + 1, codes[ones[matches]], codes[others[matches]])[codes]
 
     # Images that are all alike, such as drawn shapes, match in long chains. Those are a kind of image, and no copies.
     is_chained = np.bincount(codes)[codes] > max(2, len(rows) / 5)

@@ -58,7 +58,7 @@ def possible_subjects(rows: Rows) -> Iterator[Guess]:
         like_codes = (nominal or sizes.std() < sizes.mean() / 4) and len(sizes) >= max(10, 3 * classes)
         if named_as_subject(name) or (like_codes and one_column_mistakes(values, rows.y) <= 0.2 * guessing):
             flag = "If it is one, pass it as --groups, or the error will be too low for new subjects."
-            yield Guess("subjects", *_described(name, len(sizes), sizes.sum()), None, flag, True)
+            yield Guess("subjects", *_described(name, len(sizes), int(sizes.sum())), None, flag, True)
 
 
 def one_column_mistakes(values: np.ndarray, y: Codes) -> int:

@@ -1,7 +1,5 @@
 """The cells of a column as tidy texts, and which of them are blank."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time

@@ -3,8 +3,6 @@
 Training decides each column's `Reading`, and the model keeps it. Where a cell still has two readings, it is refused.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Decide what each column of a table is: a number, a category, or an id or free text to leave out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 

@@ -1,7 +1,5 @@
 """A table as labelled rows: its target, groups, weights and features."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Class labels, categories and groups: from what users write to integer codes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any

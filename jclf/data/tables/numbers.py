@@ -1,7 +1,5 @@
 """Numbers in their many spellings. A text like 1,234 has two readings, and both are kept."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -96,7 +94,8 @@ def _as_a_column(texts: _Spellings) -> Numbers:
         if (numeric & ~texts.percent & (with_point != 0)).any():
             numeric &= ~texts.percent  # Beside a bare 12, nobody can say whether 15% is 15 or 0.15.
         divisor = np.where(numeric, np.where(texts.percent, 100, 1), np.nan)
-        with_point, with_comma, percent = with_point / divisor, with_comma / divisor, (numeric & texts.percent).any()
+        with_point, with_comma = with_point / divisor, with_comma / divisor
+        percent = bool((numeric & texts.percent).any())
     proofs = {".": fits_point & ~fits_comma, ",": fits_comma & ~fits_point}
     return Numbers(
         with_point,

@@ -1,7 +1,5 @@
 """A table whose header has been found and whose columns are yet to be interpreted."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

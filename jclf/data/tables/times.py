@@ -1,7 +1,5 @@
 """Dates as days since 1970, and times of day and durations as hours."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa

@@ -1,7 +1,5 @@
 """Where downloaded sets live, and how they get there."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The CMU Face Images (Tom Mitchell; UCI Machine Learning Repository, doi:10.24432/C5JC79)."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import tarfile

@@ -1,7 +1,5 @@
 """The sets that `load` knows by name."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """Seeded simulators of the two problems in Jordan Moles's "Wall-E: El Compactador Terrestre de Basura"."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Image-classification sets from TensorFlow Datasets, through the extra `jclf[tfds]`."""
 
-from __future__ import annotations
-
 import sys
 from contextlib import redirect_stdout
 from typing import Any
@@ -66,7 +64,7 @@ def _prepare(name: str) -> tuple[Any, str, str]:
     keys = builder.info.supervised_keys or ("image", "label")
     features = builder.info.features
     kinds = [features[key] if isinstance(key, str) and key in features else None for key in keys]
-    if len(keys) != 2 or not all(map(isinstance, kinds, (tfds.features.Image, tfds.features.ClassLabel))):
+    if len(keys) != 2 or not all(map(isinstance, kinds, (tfds.features.Image, tfds.features.ClassLabel), strict=True)):
         raise InputError(f"tfds:{name} is not an image-classification set: it lacks an image or a class.")
 
     local_files = data_dir() / builder.name
