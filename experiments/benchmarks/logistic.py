@@ -25,12 +25,15 @@ def solve(module: str, **settings: str) -> Call:
     return call
 
 
-MODULES = {"jclf": "jclf.estimators", "scikit-learn": "sklearn.linear_model", "intelex": "sklearnex.linear_model"}
+THEIRS = "sklearn.linear_model"
 WORKS = {
     "logistic": Work(
         "Logistic regression on MNIST",
-        {name: partial(solve, module) for name, module in MODULES.items()}
-        | {"scikit-learn, newton-cg": partial(solve, MODULES["scikit-learn"], solver="newton-cg")},
+        {  # intelex 2026.2 cannot make this estimator under scikit-learn 1.10.
+            "jclf": partial(solve, "jclf.estimators"),
+            "scikit-learn": partial(solve, THEIRS),
+            "scikit-learn, newton-cg": partial(solve, THEIRS, solver="newton-cg"),
+        },
         lambda ours, theirs: (ours <= theirs * (1 + 1e-4), f"objective {ours:.6f} against {theirs:.6f}"),
         target=4,
     )
