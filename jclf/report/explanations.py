@@ -25,8 +25,8 @@ def plot_effects(table: pd.DataFrame, ax: Axes | None = None, top: float | None 
         for label, curve in table.items():
             ax.plot(values, curve.to_numpy(), marker="o", markersize=3, label=literal(label, 24))
         ax.set(xlabel=literal(table.index.name, 50), ylabel=of, ylim=(0, top))
-        if values.dtype.kind == "f" and not (values % 1).any():
-            ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        if values.dtype.kind == "f":  # Few ticks, as a column's values may have many digits.
+            ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=not (values % 1).any()))
         ax.tick_params(axis="x", labelrotation=30 * (values.dtype.kind == "M"))
         return legend_above(ax) if table.shape[1] > 1 else ax
 
