@@ -41,7 +41,7 @@ def designed(rng: Generator) -> pd.DataFrame:
     x = np.array(list(product(*(np.linspace(0, 1, count).round(3) for count in levels))))
     copies = int(rng.integers(1, 4))
     x = np.tile(x, (copies, 1)) if rng.random() < 0.5 else x.repeat(copies, axis=0)
-    y = noisy_class(rng, np.sin(4 * x[:, 0]) + x[:, -1] ** 2, rng.choice([0.0, 0.1, 0.5]))
+    y = noisy_class(rng, np.sin(4 * x[:, 0]) + x[:, -1] ** 2, float(rng.choice([0, 0.1, 0.5])))
     return table(np.column_stack([x, x[:, 0] * x[:, 1]]) if rng.random() < 0.5 else x, y)
 
 
