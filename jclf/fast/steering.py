@@ -33,7 +33,7 @@ COMPILE_QUICKLY = (("xla_backend_optimization_level", 0),)
 
 
 @cache
-def has_recent_cpu_kernels() -> bool:
+def has_avx512_bfloat16() -> bool:
     """Whether the CPU has 512-bit vectors and bfloat16 products. Only Linux is asked."""
     flags = Path("/proc/cpuinfo")
     return flags.exists() and "avx512_bf16" in flags.read_text()
@@ -42,7 +42,7 @@ def has_recent_cpu_kernels() -> bool:
 def has_fast_bfloat16() -> bool:
     device = jax.local_devices()[0]
     if device.platform == "cpu":
-        return has_recent_cpu_kernels()
+        return has_avx512_bfloat16()
     return not str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))  # NVIDIA before Ampere
 
 
@@ -54,7 +54,7 @@ def usable_precision(precision: str) -> str:
 
 
 def wide_vectors(*_: Any) -> tuple[tuple[str, Any], ...]:
-    return WIDE_VECTORS if has_recent_cpu_kernels() else ()
+    return WIDE_VECTORS if has_avx512_bfloat16() else ()
 
 
 def steering(params: PyTree, data: Batch, batch_size: int | None = None, precision: str = "float32") -> Steering:
