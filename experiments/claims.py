@@ -33,8 +33,9 @@ full-sum no network gets far from guessing, so the claims that hold there do so 
     "faces": """A run collapses when the paper's first steps on the summed error push its units so far into saturation
 that they do not return in time. For an2i a float64 loop collapses on the same seeds. Such runs count in the means.
 
-Training error stands beside held-out error in every table. Scoring on images that were trained on would give
-the paper's figures for expression, but the text does not say that this was done, and we do not know.""",
+Training error stands beside held-out error in every table. For expression it varies widely from run to run, and
+with the rounding of the CPU. Scoring the better runs on images that they were trained on would give the paper's
+figures, but the text does not say that this was done, and we do not know.""",
     "walle": """The simulated samples follow the post's table of metals and the spread of the author's files. They
 are other random draws, so exact votes and coefficients need not match on them.""",
 }
