@@ -9,10 +9,12 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 from scipy.special import expit
 
 import jclf
 from experiments import common
+from experiments.benchmarks.__main__ import replace_records
 from jclf.core.layers import initial_layers
 
 STUDIES = {
@@ -116,3 +118,16 @@ def test_the_device_check_compares_two_processes(monkeypatch, process_env):
     row = import_module("experiments.devices").compare("L-BFGS networks in 5 folds", quick=True)
     assert row["agrees"] == "yes"
     assert row["largest gap"] < 1e-4
+
+
+def test_a_benchmark_replaces_only_its_own_records_and_only_from_the_same_machine(tmp_path):
+    path, machine = tmp_path / "records.csv", {"hardware": "2 cores", "versions": "jax 0.12.2"}
+    pd.DataFrame({"work": ["c", "b", "b", "a"], "later_s": [1, 2, 3, 4]} | machine).to_csv(path, index=False)
+    again = pd.DataFrame({"work": ["b", "new"], "later_s": [5, 6]} | machine)
+
+    replace_records(path, again)
+    with pytest.raises(typer.BadParameter, match="this hardware"):
+        replace_records(path, again.assign(hardware="8 cores", later_s=7))
+
+    kept = pd.read_csv(path)
+    assert list(zip(kept.work, kept.later_s, strict=True)) == [("c", 1), ("b", 5), ("a", 4), ("new", 6)]

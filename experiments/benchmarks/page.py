@@ -13,8 +13,9 @@ from experiments.common import PUBLISHED, figure
 from jclf.report import to_markdown
 
 METHOD = f"""Written by `python -m experiments.benchmarks`. Each contender runs in a process of its own with all the
-cores, and they take turns. R's nnet can use only one. Settings that hold OpenBLAS to an old kernel are unset, and
-the kernels in use are listed. "First" is the first call, with any compiling, and for the grids of 60 networks with
+cores, and they take turns. R's nnet can use only one, and on the small jobs scikit-learn also runs on one thread,
+which can be faster. Settings that hold OpenBLAS to an old kernel are unset, and the kernels in use are listed.
+"First" is the first call, with any compiling, and for the grids of 60 networks with
 the imports too. "Later" is the median of the calls after it, of which a peer gets only one if its first takes
 over {LONG_CALL} s.
 
@@ -38,7 +39,7 @@ def write_page(folder: Path) -> None:
     verdicts = {name: _against_fastest(records) for name, records in runs.items()}
     newest, ours = next(iter(verdicts.items()))
     targets = pd.DataFrame(
-        {"target": ours.target.map("{:g}".format, na_action="ignore"), "fastest peer": ours.contender}
+        {"target": ours.target.map("{:.2g}".format, na_action="ignore"), "fastest peer": ours.contender}
     )
     for name, own in verdicts.items():
         targets[name] = own.ratio.map("{:.2f}".format) + np.where(own.ratio < own.target, " (missed)", "")

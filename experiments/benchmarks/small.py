@@ -5,6 +5,7 @@ from functools import partial
 from importlib import import_module
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from experiments.benchmarks.harness import Call, Work
 
@@ -42,6 +43,13 @@ def job(title: str, ours: bool) -> Call:
     return lambda: estimator.fit(x, y).score(x, y)
 
 
+def on_one_thread(title: str) -> Call:
+    """On so little work scikit-learn can be many times faster this way, as its thread pools contend for the cores."""
+    call = job(title, ours=False)
+    threadpool_limits(1)  # for the rest of this contender's process
+    return call
+
+
 def accuracies_agree(ours: float, theirs: float) -> tuple[bool, str]:
     return ours > theirs - 0.03, f"accuracy {ours:.3f} against {theirs:.3f}"
 
@@ -49,7 +57,11 @@ def accuracies_agree(ours: float, theirs: float) -> tuple[bool, str]:
 WORKS = {
     f"small-{number}": Work(
         title,
-        {"jclf": partial(job, title, True), "scikit-learn": partial(job, title, False)},
+        {
+            "jclf": partial(job, title, True),
+            "scikit-learn": partial(job, title, False),
+            "scikit-learn on one thread": partial(on_one_thread, title),
+        },
         accuracies_agree,
         target=1 / 3 if JOBS[title][-1] == "row by row" else 1,
     )
