@@ -19,12 +19,12 @@ from jclf.engine.splits import Split, default_cv
 from jclf.engine.store import Store
 from jclf.errors import InputError
 from jclf.fitted.answers import Decision, Sets
-from jclf.fitted.model import Model, described, fit_rows
+from jclf.fitted.model import Model
 from jclf.models.blend import Blend
 from jclf.models.built_in import BuiltIn
 from jclf.scores.bootstrap import Estimate
 from jclf.scores.metrics import RANKINGS, class_table, confusion_table, shown, shown_difference
-from jclf.selection import views
+from jclf.selection import retraining, views
 from jclf.selection.blending import with_blends_chosen
 from jclf.selection.comparison import comparison
 from jclf.selection.data_findings import data_findings
@@ -192,12 +192,7 @@ class Results(Shown):
     def predictions(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
         """A row per held-out row: its position, name and ids, its true and predicted class, and the probabilities."""
         rows, truth, predicted, probabilities, _ = self._held_out(model, seed)
-        classes, each, scored = self.data.classes, np.arange(len(rows)), self.scored
-        table = {"row": rows, "name": scored.row_names[rows], "true": classes[truth], "predicted": classes[predicted]}
-        table |= {"p_true": probabilities[each, truth], "p_predicted": probabilities[each, predicted]}
-        by_class = pd.DataFrame(probabilities, columns=[f"p_{label}" for label in classes])
-        ids = None if scored.ids is None else scored.ids.iloc[rows]
-        return views.side_by_side(pd.DataFrame(table), by_class, ids)
+        return views.predictions(self.scored, self.data.classes, rows, truth, predicted, probabilities)
 
     def confusion(self, model: Which = None, seed: int | None = None) -> pd.DataFrame:
         """Held-out counts over all splits, for one seed: by default the first."""
@@ -351,11 +346,7 @@ class Results(Shown):
         )
 
     def _refit(self, candidate: BuiltIn) -> Model:
-        data, units = self.data, self.data.units
-        trained_on_them = any(np.isin(units.made_up, split.train).any() for split in self.final.splits)
-        rows = data.counted_rows if trained_on_them else units.rows
-        together = units.codes if units.order is None else data.whole_groups  # In a series, wandering off is drift.
-        return described(fit_rows(data, rows, candidate, self.seeds[0]), data, rows, together)
+        return retraining.on_all_rows(self.data, self.final.splits, candidate, self.seeds[0])
 
     @cached_property
     def expected(self) -> dict[str, Estimate]:
@@ -411,8 +402,7 @@ class Results(Shown):
 
     def _importance(self, candidate: BuiltIn) -> pd.DataFrame:
         same, data = with_one_seed(self._unchanged(candidate)), self.data
-        capacity = len(data.units.rows)  # so that the refit's compiled programs serve again
-        trained = ((fit_rows(data, s.train, same, self.seeds[0], capacity), s.held_out_of(data)) for s in self.splits)
+        trained = retraining.on_each_split(data, self.splits, same, self.seeds[0])
         return importance(trained, data.x[data.units.rows], self.metric, self.positive)
 
     def candidate(self, model: Which = None) -> BuiltIn:

@@ -1,10 +1,12 @@
-"""Tables and curves made from `Results.runs`."""
+"""Tables and curves made from the runs of a sweep."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int, Shaped
 
+from jclf.data.dataset import Dataset
 from jclf.data.wording import numbered
 from jclf.errors import InputError
 from jclf.models.annealed import AnnealedMLP
@@ -13,6 +15,7 @@ from jclf.models.mlp import MLP
 from jclf.models.settings import show
 from jclf.scores.metrics import shown
 from jclf.selection.means import Means
+from jclf.training.examples import Labels, Probabilities
 from jclf.training.grouping import grouped
 from jclf.training.history import FAILED
 
@@ -32,6 +35,22 @@ def side_by_side(*tables: pd.DataFrame | None) -> pd.DataFrame:
     """The columns of tables that have the same rows. A name that is taken gets a number."""
     joined = pd.concat([table.reset_index(drop=True) for table in tables if table is not None], axis=1)
     return joined.set_axis(numbered(joined.columns), axis=1)
+
+
+def predictions(
+    scored: Dataset,
+    classes: Shaped[np.ndarray, " classes"],
+    rows: Int[np.ndarray, " rows"],
+    truth: Labels,
+    predicted: Labels,
+    probabilities: Probabilities,
+) -> pd.DataFrame:
+    each = np.arange(len(rows))
+    table = {"row": rows, "name": scored.row_names[rows], "true": classes[truth], "predicted": classes[predicted]}
+    table |= {"p_true": probabilities[each, truth], "p_predicted": probabilities[each, predicted]}
+    by_class = pd.DataFrame(probabilities, columns=[f"p_{label}" for label in classes])
+    ids = None if scored.ids is None else scored.ids.iloc[rows]
+    return side_by_side(pd.DataFrame(table), by_class, ids)
 
 
 def summary(
