@@ -197,3 +197,22 @@ def test_a_data_set_is_frozen_and_its_notes_have_kinds(rng):
         jclf.Dataset(x, data.y).x[0] = 0
     assert x.flags.writeable
     assert [note.kind for note in pickle.loads(pickle.dumps(data)).notes] == ["target"]
+
+
+def test_a_rounded_measurement_that_fills_its_grid_is_no_clock(rng):
+    size = rng.normal(size=2000)
+    wave = np.sin(3 * size) + rng.normal(0, 0.01, 2000)
+    frame = table(np.c_[size, wave, np.cos(5 * size)].round(2), size + rng.normal(size=2000) > 0)
+    assert jclf.load(frame.sort_values("v0")).guesses == ()
+
+
+@pytest.mark.parametrize("traffic", ["steady", "growing", "peaked, in whole numbers"])
+def test_a_series_whose_clock_has_uneven_rows_at_each_tick_is_still_found(rng, traffic):
+    ticks = {
+        "steady": rng.uniform(0, 4, 2000).round(2),
+        "growing": rng.triangular(0, 4, 4, 2000).round(2),
+        "peaked, in whole numbers": rng.normal(500, 70, 2000).round(),
+    }[traffic]
+    walks = rng.normal(size=(2000, 4)).cumsum(axis=0)
+    frame = table(np.c_[np.sort(ticks), walks], np.arange(2000) // 50 % 2)
+    assert "sequence" in [guess.kind for guess in jclf.load(frame).guesses]

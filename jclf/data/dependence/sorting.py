@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Num
+from jaxtyping import Bool, Float, Int, Num
 
 from jclf.data.dependence.guess import Codes
 from jclf.data.names import named_as_subject, named_as_time
@@ -74,8 +74,21 @@ def _is_measurement(column: Column, values: np.ndarray) -> bool:
         return False
     gaps = np.diff(distinct.astype(np.float64))
     even_steps = column.levels is None and np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.05) > 0.8
+    even_steps = even_steps and not _is_rounded_bell(distinct, counts)
     even_counts = counts.mean() >= 2 and counts.std() < counts.mean() / 4
     return not (even_steps or even_counts or column.reading.kind != "number")
+
+
+def _is_rounded_bell(distinct: Num[np.ndarray, " values"], counts: Int[np.ndarray, " values"]) -> bool:
+    """A rounded measurement can fill a grid of even steps too, but its rows thin out towards both ends.
+
+    Whole numbers stay a possible clock, such as the days of an outbreak: wrongly shuffling is the worse mistake.
+    """
+    if (distinct % 1 == 0).all() or np.ptp(counts) == 0:
+        return False
+    from_middle = np.abs(np.linspace(-1, 1, len(counts)))
+    by_chance = 4 / np.sqrt(len(counts))
+    return bool(np.corrcoef(from_middle, counts)[0, 1] < -max(0.5, by_chance))
 
 
 def _smooth_functions_of(keys: Num[np.ndarray, "rows keys"]) -> Float[np.ndarray, "rows functions"]:
