@@ -73,8 +73,8 @@ def _is_measurement(column: Column, values: np.ndarray) -> bool:
     if len(distinct) <= FEW_VALUES or named_as_time(column.name) or named_as_subject(column.name):
         return False
     gaps = np.diff(distinct.astype(np.float64))
-    even_steps = column.levels is None and np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.05) > 0.8
-    even_steps = even_steps and not _is_rounded_bell(distinct, counts)
+    on_a_grid = column.levels is None and np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.05) > 0.8
+    even_steps = on_a_grid and not _is_rounded_bell(distinct, counts)
     even_counts = counts.mean() >= 2 and counts.std() < counts.mean() / 4
     return not (even_steps or even_counts or column.reading.kind != "number")
 
