@@ -206,11 +206,12 @@ def test_a_rounded_measurement_that_fills_its_grid_is_no_clock(rng):
     assert jclf.load(frame.sort_values("v0")).guesses == ()
 
 
-@pytest.mark.parametrize("traffic", ["steady", "growing", "peaked, in whole numbers"])
+@pytest.mark.parametrize("traffic", ["steady", "growing", "peaked", "peaked, in whole numbers"])
 def test_a_series_whose_clock_has_uneven_rows_at_each_tick_is_still_found(rng, traffic):
     ticks = {
         "steady": rng.uniform(0, 4, 2000).round(2),
         "growing": rng.triangular(0, 4, 4, 2000).round(2),
+        "peaked": rng.normal(12, 0.7, 2000).round(2),
         "peaked, in whole numbers": rng.normal(500, 70, 2000).round(),
     }[traffic]
     walks = rng.normal(size=(2000, 4)).cumsum(axis=0)

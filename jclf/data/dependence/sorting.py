@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int, Num
+from jaxtyping import Bool, Float, Num
 
 from jclf.data.dependence.guess import Codes
 from jclf.data.names import named_as_subject, named_as_time
@@ -12,6 +12,7 @@ from jclf.data.schema import Column, Schema
 
 FEW_VALUES = 10
 _MOST_KEYS = 6
+_CLOSE_KNOTS = 100
 
 
 def unexplained_by_sorting(
@@ -73,18 +74,15 @@ def _is_measurement(column: Column, values: np.ndarray) -> bool:
     if len(distinct) <= FEW_VALUES or named_as_time(column.name) or named_as_subject(column.name):
         return False
     gaps = np.diff(distinct.astype(np.float64))
-    on_a_grid = column.levels is None and np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.05) > 0.8
-    even_steps = on_a_grid and not _is_rounded_bell(distinct, counts)
+    even_steps = column.levels is None and np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.05) > 0.8
     even_counts = counts.mean() >= 2 and counts.std() < counts.mean() / 4
     return not (even_steps or even_counts or column.reading.kind != "number")
 
 
-def _is_rounded_bell(distinct: Num[np.ndarray, " values"], counts: Int[np.ndarray, " values"]) -> bool:
-    """A rounded measurement can fill a grid of even steps too, but its rows thin out towards both ends.
-
-    Whole numbers stay a possible clock, such as the days of an outbreak: wrongly shuffling is the worse mistake.
-    """
-    if (distinct % 1 == 0).all() or np.ptp(counts) == 0:
+def _is_rounded_bell(values: Num[np.ndarray, " rows"]) -> bool:
+    """Whether these are fractions whose repeats thin out towards both ends, as a rounded measurement's do."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if len(distinct) <= FEW_VALUES or (distinct % 1 == 0).all() or np.ptp(counts) == 0:
         return False
     from_middle = np.abs(np.linspace(-1, 1, len(counts)))
     by_chance = 4 / np.sqrt(len(counts))
@@ -94,9 +92,11 @@ def _is_rounded_bell(distinct: Num[np.ndarray, " values"], counts: Int[np.ndarra
 def _smooth_functions_of(keys: Num[np.ndarray, "rows keys"]) -> Float[np.ndarray, "rows functions"]:
     """A bent line in each key, and the products of pairs."""
     ranks, functions = pd.DataFrame(keys).rank(pct=True).fillna(1.0).to_numpy().T, [np.ones(len(keys))]
-    for key in ranks:
+    for key, values in zip(ranks, keys.T, strict=True):
         knots = np.unique(key)
-        if len(knots) > FEW_VALUES:
+        if _is_rounded_bell(values):  # It may be a clock or a measurement, whose curves must not pass for a series.
+            knots = np.unique(np.quantile(knots, np.linspace(0, 1, _CLOSE_KNOTS), method="nearest"))
+        elif len(knots) > FEW_VALUES:
             knots = np.unique(np.quantile(key, np.linspace(0, 1, FEW_VALUES), method="nearest"))
         functions += [np.maximum(key - knot, 0) for knot in knots[:-1]]
     return np.column_stack(functions + [one * other for one, other in combinations(ranks, 2)])
